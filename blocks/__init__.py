@@ -1,0 +1,1 @@
+"""Blocks hold the credentials; this package turns their names into ready adapters."""

@@ -1,0 +1,104 @@
+"""Blocks described in a YAML file."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from towpath.blocks.catalog import TYPES, block_class
+from towpath.config.base import complaints
+from towpath.config.yaml_text import read_yaml
+from towpath.errors import ConfigError, nearest
+
+if TYPE_CHECKING:
+    from prefect.blocks.core import Block
+
+# Made absolute, because a worker runs each flow in a fresh folder.
+_LOCAL_PATHS = {"local-file-system": "basepath", "duckdb-database": "path"}
+
+
+class BlocksFile:
+    """A block is built when first asked for, so those that a run does not use need no variables set."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._entries = read_yaml(path)
+        self._built: dict[str, Block] = {}
+        self._building: set[str] = set()
+        for name, entry in self._entries.items():
+            if not re.fullmatch("[a-z0-9-]+", name):
+                raise ConfigError(
+                    f"{path}: `{name}` is refused: a block's name has lower-case letters, digits and dashes"
+                )
+            if not isinstance(entry, dict) or not isinstance(entry.get("type"), str):
+                raise ConfigError(f"{path}: {name}: needs a `type`")
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._entries)
+
+    def type_of(self, name: str) -> str:
+        if name not in self._entries:
+            raise ConfigError(f"{self.path} has no block `{name}`. {nearest(name, self._entries)}")
+        if (slug := str(self._entries[name]["type"])) not in TYPES:
+            raise ConfigError(f"{self.path}: {name}: `{slug}` is not a block type. {nearest(slug, TYPES)}")
+        return slug
+
+    def block(self, name: str) -> Block:
+        if name not in self._built:
+            if name in self._building:
+                raise ConfigError(f"{self.path}: {name}: refers to itself")
+            self._building.add(name)
+            try:
+                self._built[name] = self._build(name)
+            finally:
+                self._building.remove(name)
+        return self._built[name]
+
+    def _build(self, name: str) -> Block:
+        slug, where = self.type_of(name), f"{self.path}: {name}"
+        kind = block_class(slug)
+        given = {key: _expanded(value, where) for key, value in self._entries[name].items() if key != "type"}
+        fields = self._fields(kind, given, where)
+        if isinstance(path := fields.get(_LOCAL_PATHS.get(slug, "")), str):
+            fields[_LOCAL_PATHS[slug]] = str(Path(path).expanduser().resolve())
+        try:
+            return kind(**fields)
+        except ValidationError as error:
+            raise ConfigError(f"{where}: {complaints(error, quote_values=False)}") from None
+        except Exception as error:  # some blocks sign in as they are built, and their errors may quote a key
+            raise ConfigError(f"{where}: cannot be set up ({type(error).__name__}). Check its credentials.") from None
+
+    def _fields(self, kind: type[BaseModel], given: dict[str, Any], where: str) -> dict[str, Any]:
+        """Blocks accept any key, so a misspelt one would quietly leave a default in force."""
+        fields = {}
+        for key, value in given.items():
+            if key not in kind.model_fields:
+                raise ConfigError(f"{where}: unknown key `{key}`. {nearest(key, kind.model_fields)}")
+            annotation = kind.model_fields[key].annotation
+            models = [
+                each
+                for each in (annotation, *get_args(annotation))
+                if isinstance(each, type) and issubclass(each, BaseModel)
+            ]
+            if isinstance(value, str) and any(hasattr(each, "get_block_type_slug") for each in models):
+                value = self.block(value)
+            elif isinstance(value, dict) and len(models) == 1:
+                value = self._fields(models[0], value, f"{where}: {key}")
+            fields[key] = value
+        return fields
+
+
+def _expanded(value: Any, where: str) -> Any:
+    def variable(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]):
+            raise ConfigError(f"{where}: the environment variable {found[1]} is not set")
+        return os.environ[found[1]]
+
+    if isinstance(value, dict):
+        return {key: _expanded(each, where) for key, each in value.items()}
+    return re.sub(r"\$\{(\w+)\}", variable, value) if isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""The example pipelines, packaged so that `towpath demo` finds them."""

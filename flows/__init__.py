@@ -1,0 +1,1 @@
+"""One short file for each flow, and what they share."""

@@ -1,0 +1,15 @@
+"""Prefect flows that move files and queries into a warehouse."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def python_filter(function: _Function) -> _Function:
+    """Mark a function from a pandas DataFrame to a DataFrame, so that a pipeline may name it.
+
+    Anyone who can start a run can edit its parameters; the mark keeps them from calling other code.
+    """
+    function.__dict__["towpath_filter"] = True
+    return function

@@ -1,0 +1,28 @@
+"""botocore's exceptions as ours."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from botocore import exceptions as aws
+
+from towpath.errors import DataError, TransientError
+
+_PASSING = {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "RequestThrottled"}
+
+
+@contextmanager
+def aws_errors(doing: str, by_code: Mapping[str, Exception] | None = None) -> Iterator[None]:
+    try:
+        yield
+    except aws.ClientError as error:
+        code = error.response.get("Error", {}).get("Code", "")
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        if by_code and code in by_code:
+            raise by_code[code] from None
+        if code in _PASSING or status == 429 or status >= 500:
+            raise TransientError(f"{doing} failed: {code}.", str(error)) from None
+        raise DataError(f"{doing} failed: {code}. Check its name and the IAM policy.", str(error)) from None
+    except (aws.ConnectionError, aws.HTTPClientError, aws.IncompleteReadError, aws.FlexibleChecksumError) as error:
+        raise TransientError(f"{doing} failed: the connection to AWS broke.", str(error)) from None
+    except aws.BotoCoreError as error:
+        raise DataError(f"{doing} failed: {type(error).__name__}. Check the credentials block.", str(error)) from None

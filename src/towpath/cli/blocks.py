@@ -1,0 +1,16 @@
+"""towpath blocks apply"""
+
+from argparse import Namespace
+
+from towpath.blocks.file import BlocksFile
+from towpath.cli.prefect_api import prefect_api
+
+
+def main(options: Namespace) -> int:
+    file = BlocksFile(options.file)
+    with prefect_api():
+        from towpath.blocks.server import save_all
+
+        for saved in save_all(file):
+            print(f"Saved {saved}")
+    return 0

@@ -1,0 +1,96 @@
+"""towpath demo: the example pipelines on a local folder and DuckDB."""
+
+import json
+import os
+import shutil
+import threading
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from html import unescape
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.resources import files
+from pathlib import Path
+
+from towpath.cli import samples
+from towpath.cli.prefect_api import prefect_api
+from towpath.cli.run import run
+from towpath.cli.show import show_rows
+from towpath.config.files import find_pipeline, read_pipeline
+from towpath.databases.duckdb_file import DuckDbFile
+from towpath.errors import ConfigError, DataError
+
+_MARKER = ".towpath-demo"
+_WAREHOUSE = Path("data/warehouse.duckdb")
+
+
+def main(options: Namespace) -> int:
+    folder = options.dir.resolve()
+    _lay_out(folder)
+    # The demo keeps to its own folder and server, whatever Prefect is otherwise set to use.
+    for name in [name for name in os.environ if name.startswith("PREFECT_")]:
+        del os.environ[name]
+    os.environ.update(PREFECT_HOME=str(folder / ".prefect"), DO_NOT_TRACK="1", TOWPATH_BLOCKS="blocks/local.yaml")
+    with chdir(folder), _stand_in_slack(), prefect_api():
+        _files_to_table()
+    print(f"\nEverything is in {options.dir}. From there, try: towpath preview customers --blocks blocks/local.yaml")
+    return 0
+
+
+def _files_to_table() -> None:
+    samples.write_customers(Path("data/landing/data"))
+    _step("Two gzip CSV files become a typed table, without names and addresses.", "customers", "loaded")
+    _show("SELECT customer_id, gender, birth_day, age, postal_cd FROM raw.customers LIMIT 5")
+    _step("The same files again are not loaded twice.", "customers", "nothing-new")
+    bad = samples.write_bad_customers(Path("data/landing/data"))
+    _step("A file with an impossible date fails the run, and the table stays as it was.", "customers", "failed")
+    _show("SELECT count(*) AS customers FROM raw.customers")
+    bad.unlink()
+
+
+def _step(story: str, pipeline: str, expected: str) -> None:
+    print(f"\n== {story}\n$ towpath run {pipeline}", flush=True)
+    summary, _ = run(read_pipeline(find_pipeline(pipeline)))
+    print(summary, flush=True)
+    if summary.state != expected:
+        raise DataError(f"The demo expected this run to end as {expected}, but it ended as {summary.state}.")
+
+
+def _show(query: str) -> None:
+    with DuckDbFile(_WAREHOUSE).connect("UTC") as connection:
+        show_rows(connection.sql(query).to_arrow_table())
+
+
+def _lay_out(folder: Path) -> None:
+    if folder.exists() and not (folder / _MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise ConfigError(f"{folder} is in use. Give --dir a new or empty folder.")
+    shutil.rmtree(folder / "data", ignore_errors=True)
+    for package in ("deployments", "blocks"):
+        (folder / package).mkdir(parents=True, exist_ok=True)
+        for file in files(f"towpath.{package}").iterdir():
+            if file.name.endswith(".yaml"):
+                (folder / package / file.name).write_bytes(file.read_bytes())
+    (folder / _MARKER).touch()
+
+
+class _Slack(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        texts = [block["text"]["text"] for block in message["blocks"] if block["text"]["type"] == "plain_text"]
+        print("\nSlack would show:", *map(unescape, texts), sep="\n  | ", flush=True)
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Quiet."""
+
+
+@contextmanager
+def _stand_in_slack() -> Iterator[None]:
+    with HTTPServer(("127.0.0.1", 0), _Slack) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        os.environ["SLACK_WEBHOOK_URL"] = f"http://127.0.0.1:{server.server_port}/"
+        try:
+            yield
+        finally:
+            server.shutdown()

@@ -1,0 +1,69 @@
+"""The command line."""
+
+import argparse
+import datetime as dt
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from towpath.errors import TowpathError
+
+
+def _day(text: str) -> dt.date:
+    try:
+        return dt.date.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"`{text}` is not a day, such as 2026-01-31") from None
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser("towpath", description="Load files and queries: exactly, once, and checked first.")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, does: str, *, pipeline: bool = False, blocks: bool = False) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=does, description=does)
+        if pipeline:
+            added.add_argument("pipeline", metavar="PIPELINE", help="a file, or a name under deployments/")
+            added.add_argument("--date", type=_day, metavar="DAY", help="the run's date; by default today")
+        if blocks:
+            added.add_argument("--blocks", type=Path, metavar="FILE", help="take blocks from this file, not the server")
+        return added
+
+    demo = command("demo", "Run the examples on embedded stand-ins, and show what landed.")
+    demo.add_argument("--dir", type=Path, default=Path("towpath-demo"), help="where to work (default: %(default)s)")
+
+    run = command("run", "Run a pipeline here and now.", pipeline=True, blocks=True)
+    run.add_argument("--full-refresh", action="store_true", help="load everything again, replacing rows and record")
+    run.add_argument("--json", action="store_true", help="print the summary as one JSON object")
+
+    preview = command("preview", "Show the first typed, filtered rows and any bad ones.", pipeline=True, blocks=True)
+    preview.add_argument("--rows", type=int, default=10, metavar="N", help="how many to show (default: %(default)s)")
+
+    check = command("check", "Validate pipelines, offline.", blocks=True)
+    check.add_argument("pipelines", nargs="*", metavar="PIPELINE", help="by default all under deployments/")
+    check.add_argument("--connect", action="store_true", help="also try each block")
+
+    sync = command("sync", "Rewrite the deployments of prefect.yaml from deployments/*.yaml.")
+    sync.add_argument("--check", action="store_true", help="only say whether it is up to date")
+
+    actions = command("blocks", "Manage blocks.").add_subparsers(dest="action", required=True, metavar="ACTION")
+    apply = actions.add_parser("apply", help="Save a blocks file to the Prefect server.")
+    apply.add_argument("file", type=Path, metavar="FILE")
+    return root
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    if getattr(options, "blocks", None):
+        os.environ["TOWPATH_BLOCKS"] = str(options.blocks)
+    try:
+        status: int = importlib.import_module(f"towpath.cli.{options.command}").main(options)
+    except TowpathError as error:
+        print(error.in_full(), file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 130
+    return status

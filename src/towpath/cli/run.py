@@ -1,0 +1,36 @@
+"""towpath run"""
+
+import datetime as dt
+import json
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+from pkgutil import resolve_name
+
+from towpath.cli.prefect_api import prefect_api
+from towpath.config.files import entrypoint, find_pipeline, read_pipeline
+from towpath.config.pipelines import LoadFiles
+from towpath.summary import RunFailedError, Summary
+
+
+def main(options: Namespace) -> int:
+    summary, status = Summary(failed=True), 1
+    try:
+        pipeline = read_pipeline(find_pipeline(options.pipeline))
+        with prefect_api(), redirect_stdout(sys.stderr):  # a Python filter may print
+            summary, status = run(pipeline, options.date, options.full_refresh)
+    finally:
+        if options.json:
+            print(json.dumps(summary.as_json()))
+    if not options.json and summary.outcomes:
+        print(summary)
+    return status
+
+
+def run(pipeline: LoadFiles, date: dt.date | None = None, full_refresh: bool = False) -> tuple[Summary, int]:
+    """The summary and the exit status. A fault has been printed by then."""
+    try:
+        return resolve_name(entrypoint(pipeline))(pipeline, date, full_refresh), 0
+    except RunFailedError as error:
+        print(*dict.fromkeys(each.in_full() for each in error.errors), sep="\n", file=sys.stderr)
+        return error.summary, error.exit_status

@@ -1,0 +1,36 @@
+"""Made-up data for the demo."""
+
+import datetime as dt
+import gzip
+from collections.abc import Iterable
+from pathlib import Path
+
+_HEADER = (
+    "customer_id,customer_name,gender_cd,gender,birth_day,age,postal_cd,address,"
+    "application_store_cd,application_date,status_cd"
+)
+
+
+def _customer(number: int, born: str | None = None) -> str:
+    birth = dt.date(1950, 1, 1) + dt.timedelta(number * 7_919 % 18_000)
+    age = "NULL" if number % 4 == 3 else 2026 - birth.year
+    return (
+        f'CS{number:06},"例 {number}",{number % 2},{"男女"[number % 2]}性,{born or birth},{age},'
+        f'{number * 37 % 1_000:03}-{number * 101 % 10_000:04},"例県例市 {number % 9 + 1}, 1F",'
+        f"S{13_001 + number % 5},2025{number % 12 + 1:02}01,0-00000000-0"
+    )
+
+
+def _write(path: Path, rows: Iterable[str]) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(gzip.compress("".join(f"{line}\r\n" for line in [_HEADER, *rows]).encode()))
+    return path
+
+
+def write_customers(folder: Path) -> None:
+    _write(folder / "customers-1.csv.gz", map(_customer, range(1, 601)))
+    _write(folder / "customers-2.csv.gz", map(_customer, range(601, 1_001)))
+
+
+def write_bad_customers(folder: Path) -> Path:
+    return _write(folder / "customers-3.csv.gz", [_customer(1_001), _customer(1_002, born="1990-02-30")])

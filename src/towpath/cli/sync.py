@@ -1,0 +1,75 @@
+"""towpath sync: prefect.yaml cannot include files, so the pipelines are written into it."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from towpath.config.files import DEPLOYMENTS, entrypoint, pipeline_files, read_pipeline
+from towpath.config.yaml_text import read_yaml
+from towpath.errors import ConfigError, counted
+from towpath.values.names import repeated
+
+PROJECT = Path("prefect.yaml")
+_NEW = "name: towpath\n\n# The flows are installed with the package, so a worker has nothing to pull.\npull: []\n\n"
+_HEADING = "deployments:  # written by `towpath sync` from deployments/*.yaml\n"
+
+
+def main(options: Namespace) -> int:
+    paths = pipeline_files()
+    if not DEPLOYMENTS.is_dir():
+        raise ConfigError(f"There is no {DEPLOYMENTS}/ here. Run this in a project's folder.")
+    if twice := repeated(path.stem for path in paths):
+        raise ConfigError(f"Two files in {DEPLOYMENTS}/ are both named {twice[0]}.")
+    listing = yaml.safe_dump([_deployment(path) for path in paths], sort_keys=False, allow_unicode=True, width=116)
+    old = PROJECT.read_text("utf-8") if PROJECT.exists() and read_yaml(PROJECT) else ""
+    new = _with_deployments(old or _NEW, _HEADING + listing if paths else "deployments: []\n")
+    if new == old:
+        print(f"{PROJECT} is up to date.")
+    elif options.check:
+        raise ConfigError(f"{PROJECT} is out of date. Run `towpath sync`.")
+    else:
+        PROJECT.write_text(new, "utf-8")
+        print(f"Wrote {counted(len(paths), 'deployment')} to {PROJECT}.")
+    return 0
+
+
+def _deployment(path: Path) -> dict[str, Any]:
+    pipeline = read_pipeline(path)
+    parameters = pipeline.model_dump(mode="json", exclude_defaults=True)
+    # `prefect deploy` would erase a {{ placeholder }}, or put a secret in its place in clear.
+    if any("{{" in text for text in _texts(parameters)):
+        raise ConfigError(
+            f"{path}: `{{{{` is refused, since Prefect would take it for a placeholder. Put a space between."
+        )
+    schedule = {"cron": pipeline.schedule, "timezone": pipeline.timezone, "active": not pipeline.paused}
+    return {
+        "name": pipeline.name,
+        **({"description": pipeline.description} if pipeline.description else {}),
+        "tags": list(pipeline.tags),
+        "entrypoint": entrypoint(pipeline).replace(":", "."),
+        "work_pool": {"name": pipeline.work_pool},
+        "schedules": [schedule] if pipeline.schedule else [],
+        "parameters": {"pipeline": parameters},
+    }
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    return [text for each in value for text in _texts(each)] if isinstance(value, list) else [str(value)]
+
+
+def _with_deployments(text: str, deployments: str) -> str:
+    """Everything else in the file stays as typed, comments included."""
+    document = yaml.compose(text, yaml.SafeLoader)
+    keys = [key for key, _ in document.value] if document else []
+    lines = (text if text.endswith("\n") else text + "\n").splitlines(keepends=True)
+    at = next((at for at, key in enumerate(keys) if key.value == "deployments"), None)
+    if at is None:
+        return "".join(lines) + deployments
+    end = keys[at + 1].start_mark.line if at + 1 < len(keys) else len(lines)
+    while not lines[end - 1].strip() or lines[end - 1].startswith("#"):
+        end -= 1
+    return "".join([*lines[: keys[at].start_mark.line], deployments, *lines[end:]])

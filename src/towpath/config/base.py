@@ -1,0 +1,72 @@
+"""What all pipeline models share: strictness about keys, common field types, and readable complaints."""
+
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from towpath.errors import ConfigError, nearest
+from towpath.sql import Expression
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            keys = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in keys and key not in cls.model_fields:
+                    raise ValueError(f"unknown key `{key}`. {nearest(str(key), keys)}")
+        return given
+
+
+def _timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"`{name}` is not a time zone. {nearest(name, sorted(available_timezones()))}") from None
+    return name
+
+
+def _expression(text: str) -> str:
+    try:
+        Expression(text)
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+    return text
+
+
+def _block_name(name: str) -> str:
+    if not name or name.strip("abcdefghijklmnopqrstuvwxyz0123456789-"):
+        raise ValueError("must be a block's name: lower-case letters, digits and dashes")
+    return name
+
+
+OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[Name], OneOrMore]
+BlockName = Annotated[str, AfterValidator(_block_name)]
+Timezone = Annotated[str, AfterValidator(_timezone)]
+Sql = Annotated[str, AfterValidator(_expression)]
+
+
+def complaints(error: ValidationError, *, quote_values: bool = True) -> str:
+    """One line for each fault, led by the key."""
+    lines = []
+    for fault in error.errors():
+        steps = [step for step in fault["loc"] if not str(step).startswith("<")]  # "<" marks a union's tag
+        key = "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
+        problem = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "missing":
+            problem = "is required"
+        elif fault["type"] == "model_type":
+            problem = "must hold keys and their values"
+        elif fault["type"] != "value_error" and quote_values and isinstance(fault["input"], str | int):
+            problem = f"`{fault['input']}` is refused. {problem}"
+        lines.append(f"{key}: {problem}" if key else problem)
+    return "\n  ".join(lines)

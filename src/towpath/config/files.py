@@ -1,0 +1,46 @@
+"""Finding and reading pipeline files."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from towpath.config.base import complaints
+from towpath.config.pipelines import LoadFiles
+from towpath.config.yaml_text import read_yaml
+from towpath.errors import ConfigError, nearest
+
+DEPLOYMENTS = Path("deployments")
+FLOWS = {"load-files": LoadFiles}
+
+
+def pipeline_files() -> list[Path]:
+    return sorted(path for path in DEPLOYMENTS.glob("*") if path.suffix in (".yaml", ".yml"))
+
+
+def find_pipeline(name: str) -> Path:
+    """A file, or a name under deployments/."""
+    if Path(name).is_file():
+        return Path(name)
+    known = {path.stem: path for path in pipeline_files()}
+    if name not in known:
+        raise ConfigError(f"`{name}` is no file, and no pipeline in {DEPLOYMENTS}/. {nearest(name, known)}")
+    return known[name]
+
+
+def read_pipeline(path: Path) -> LoadFiles:
+    content = read_yaml(path)
+    if "name" in content:
+        raise ConfigError(f"{path}: a pipeline is named after its file; remove `name`")
+    flow = str(content.get("flow", ""))
+    if flow not in FLOWS:
+        problem = f"`{flow}` is not a flow" if flow else "is required"
+        raise ConfigError(f"{path}: flow: {problem}. Choose from: {', '.join(FLOWS)}.")
+    try:
+        return FLOWS[flow].model_validate(content | {"name": path.stem})
+    except ValidationError as error:
+        raise ConfigError(f"{path}: {complaints(error)}") from None
+
+
+def entrypoint(pipeline: LoadFiles) -> str:
+    name = pipeline.flow.replace("-", "_")
+    return f"towpath.flows.{name}:{name}"

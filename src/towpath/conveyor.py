@@ -1,0 +1,67 @@
+"""Handing finished things from one thread to the next, a few at a time."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+WORKERS = min(os.cpu_count() or 1, 6)
+
+
+class Conveyor(Generic[T]):
+    """A bounded queue that either side can close, so that neither waits for one that has failed.
+
+    Closing says nothing about success: whoever reads to the end must then ask how the writer fared.
+    """
+
+    def __init__(self, room: int = 1) -> None:
+        self._items: deque[T] = deque()
+        self._room = room
+        self._closed = False
+        self._changed = threading.Condition()
+
+    def put(self, item: T) -> bool:
+        """Waits for room. False if nobody will take the item."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or len(self._items) < self._room)
+            if not self._closed:
+                self._items.append(item)
+                self._changed.notify_all()
+            return not self._closed
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def __iter__(self) -> Iterator[T]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed or self._items)
+                if not self._items:
+                    return
+                item = self._items.popleft()
+                self._changed.notify_all()
+            yield item
+
+
+def in_order(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """Run the jobs on several threads, only a few ahead of the reader. Errors come in the jobs' order too."""
+    running: deque[Future[T]] = deque()
+    waiting = iter(jobs)
+    with ThreadPoolExecutor(WORKERS) as pool:
+        while True:
+            try:
+                running.append(pool.submit(next(waiting)))
+            except StopIteration:
+                break
+            except Exception:
+                yield from (future.result() for future in running)
+                raise
+            if len(running) > 2 * WORKERS:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

@@ -1,0 +1,117 @@
+"""The little that the publishing protocol asks of a database."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from towpath.config.destinations import TableDestination
+
+Refusal = Callable[[int], Exception]
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    name: str
+    type: pa.DataType
+    required: bool = False
+    has_default: bool = False
+    generated: bool = False
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    """Another table's reference to this one."""
+
+    label: str
+    table: str  # as SQL
+    columns: Sequence[str]
+    referenced: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[TableColumn]
+    has_rows: bool
+    referenced_by: Sequence[ForeignKey] = ()
+
+
+@dataclass(frozen=True)
+class Target:
+    """A destination on one day."""
+
+    name: str  # schema.table
+    options: TableDestination
+    timezone: str = "UTC"
+
+
+class Session(Protocol):
+    """A connection for loading one table. Closing it undoes what is not committed and drops its scratch tables.
+
+    Tables are passed as SQL names. A fault raises DataError, or TransientError if it may pass.
+    """
+
+    dialect: str  # sqlglot's name for it
+    table: str
+    key: str  # the table in the record: one spelling for all that the database takes to be the same
+    # Whether a transaction can hold DDL and bulk writes. If not, rows are staged first, `execute` and
+    # `refuse` take effect at `commit`, and `create` and `add_columns` take effect at once.
+    transactional: bool
+
+    def quote(self, name: str) -> str: ...
+
+    def literal(self, text: str) -> str: ...
+
+    def state(self, name: str) -> str:
+        """One of the tables that hold the record."""
+
+    def has_state(self) -> bool: ...
+
+    def create_state(self, tables: Mapping[str, pa.Schema]) -> None:
+        """In the given order, so that the last one's presence says that all are there."""
+
+    def describe(self) -> Table | None: ...
+
+    def query(self, sql: str) -> list[tuple[object, ...]]:
+        """Runs at once."""
+
+    def create(self, columns: pa.Schema) -> None:
+        """The destination table, and its schema if that is missing."""
+
+    def add_columns(self, table: str, columns: pa.Schema) -> None: ...
+
+    def scratch(self, columns: pa.Schema) -> str:
+        """A new staging table."""
+
+    def from_scratch(self, sql: str, type: pa.DataType) -> str:
+        """A staged column as the type that it is meant to be."""
+
+    def stand_in(self, columns: pa.Schema, copy_rows: bool) -> str:
+        """A disposable likeness of the destination with more columns. Only asked if not `transactional`."""
+
+    def write(self, table: str, rows: pa.Table) -> None:
+        """Append rows by column name. They may still be on their way until `flush`."""
+
+    def flush(self) -> None: ...
+
+    def begin(self) -> None: ...
+
+    def lock(self) -> None:
+        """From here to the commit, no rival's load of this table commits as well."""
+
+    def execute(self, sql: str) -> None: ...
+
+    def clear(self, table: str) -> None:
+        """Remove every row, without readers seeing that before the commit."""
+
+    def refuse(self, count: str, refusal: Refusal) -> None:
+        """End the transaction with the refusal unless the query's one number is 0."""
+
+    def commit(self) -> None: ...
+
+
+class Database(Protocol):
+    def session(self, target: Target, *, writing: bool = True) -> AbstractContextManager[Session]:
+        """Without `writing` it creates nothing, not even the database's file."""

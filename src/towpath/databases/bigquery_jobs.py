@@ -1,0 +1,93 @@
+"""Running a BigQuery job exactly once, whatever happens to the requests that start and watch it."""
+
+import time
+import uuid
+from collections.abc import Callable
+from typing import IO, Any
+
+from google.api_core.exceptions import Conflict, NotFound
+from google.cloud import bigquery
+
+from towpath.errors import TransientError
+from towpath.google_errors import google_errors
+
+# The client's defaults are no timeout, and ten minutes of retries.
+REQUEST: dict[str, Any] = {"timeout": 60, "retry": bigquery.DEFAULT_RETRY.with_timeout(20)}
+BACK_OFF_SECONDS = (0.5, 2, 8)
+
+
+class Jobs:
+    def __init__(self, client: Any, location: str | None, doing: str) -> None:
+        self._client = client
+        self._location = location
+        self._doing = doing
+
+    def query(self, sql: str) -> Any:
+        return self._run(
+            lambda job_id: self._client.query(sql, job_id=job_id, location=self._location, job_retry=None, **REQUEST)
+        )
+
+    def rows(self, sql: str) -> list[tuple[object, ...]]:
+        job = self.query(sql)
+        with google_errors(self._doing):
+            return [tuple(row.values()) for row in job.result(job_retry=None, **REQUEST)]
+
+    def load(self, parquet: IO[bytes], table: str, schema: list[bigquery.SchemaField]) -> None:
+        config = bigquery.LoadJobConfig(
+            source_format="PARQUET",
+            schema=schema,
+            create_disposition="CREATE_NEVER",
+            write_disposition="WRITE_APPEND",
+            decimal_target_types=["NUMERIC", "BIGNUMERIC"],
+        )
+        size = parquet.seek(0, 2)
+        self._run(
+            lambda job_id: self._client.load_table_from_file(
+                parquet,
+                table,
+                rewind=True,
+                size=size,
+                job_id=job_id,
+                location=self._location,
+                job_config=config,
+                timeout=600,
+            )
+        )
+
+    def _run(self, start: Callable[[str], Any]) -> Any:
+        """The id changes only once its job is seen to have failed, so a lost reply cannot run the work twice."""
+        job_id, job = _new_id(), None
+        delays = iter(BACK_OFF_SECONDS)
+        while True:
+            try:
+                with google_errors(self._doing):
+                    job = job or self._start(start, job_id)
+                    return self._finished(job)
+            except TransientError:
+                if (delay := next(delays, None)) is None:
+                    raise
+                if job and job.error_result:
+                    job_id, job = _new_id(), None
+                time.sleep(delay)
+
+    def _start(self, start: Callable[[str], Any], job_id: str) -> Any:
+        try:
+            return start(job_id)
+        except Conflict:
+            try:
+                return self._client.get_job(job_id, location=self._location, **REQUEST)
+            except NotFound:
+                raise TransientError(f"{self._doing}: BigQuery does not show job {job_id} yet.") from None
+
+    def _finished(self, job: Any) -> Any:
+        pause = 0.02
+        while job.state != "DONE":
+            time.sleep(pause := min(pause * 1.5, 2))
+            job.reload(**REQUEST)
+        if job.error_result:
+            raise job.exception()
+        return job
+
+
+def _new_id() -> str:
+    return f"towpath_{uuid.uuid4().hex}"

@@ -1,0 +1,211 @@
+"""BigQuery as a destination. A transaction is one script, sent at the commit."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any
+
+import pyarrow as pa
+from google.api_core.exceptions import NotFound
+from google.cloud import bigquery
+
+from towpath.config.destinations import STATE_SCHEMA
+from towpath.databases.base import Refusal, Table, TableColumn, Target
+from towpath.databases.bigquery_jobs import REQUEST, Jobs
+from towpath.databases.bigquery_staging import Staging, staged_fields
+from towpath.databases.bigquery_types import arrow_type, from_staged, literal, quote, schema_field
+from towpath.errors import DataError, StalePlanError
+from towpath.google_errors import google_errors
+from towpath.values.names import fold
+
+
+class BigQuery:
+    def __init__(self, client: Any) -> None:
+        self.client = client
+
+    @contextmanager
+    def session(self, target: Target, *, writing: bool = True) -> Iterator["BigQuerySession"]:
+        with closing(BigQuerySession(self.client, target)) as session:
+            yield session
+
+
+class BigQuerySession:
+    dialect = "bigquery"
+    transactional = False
+
+    def __init__(self, client: Any, target: Target) -> None:
+        self._client = client
+        self._target = target
+        self._doing = f"Loading {target.name}"
+        dataset, name = target.name.split(".")
+        self._dataset = f"{client.project}.{dataset}"
+        found = self._get("dataset", self._dataset)
+        self._location = self._location_of(found)
+        self._state = self._state_dataset()
+        self._jobs = Jobs(client, self._location, self._doing)
+        self._staging = Staging(client, self._jobs, self._state)
+        self._script: list[str] = []
+        self._refusals: list[Refusal] = []
+        self.table = quote(f"{self._dataset}.{name}")
+        self.key = target.name.lower() if found and found.is_case_insensitive else target.name
+
+    def _get(self, kind: str, name: str) -> Any:
+        with google_errors(f"Looking up {name}"):
+            try:
+                return getattr(self._client, f"get_{kind}")(name.strip("`"), **REQUEST)
+            except NotFound:
+                return None
+
+    def _location_of(self, dataset: Any) -> str:
+        wanted = self._target.options.location
+        if dataset and wanted and dataset.location.lower() != wanted.lower():
+            raise DataError(f"{self._dataset} is in {dataset.location}, but `destination.location` says {wanted}.")
+        return str(dataset.location if dataset else wanted or "US")
+
+    def _state_dataset(self) -> str:
+        """A transaction spans one location, so each has its own record. The first to be used gets the plain name."""
+        plain = f"{self._client.project}.{STATE_SCHEMA}"
+        local = f"{plain}_{self._location.lower().replace('-', '_')}"
+        if self._get("dataset", local):
+            return local
+        found = self._get("dataset", plain)
+        return local if found and found.location.lower() != self._location.lower() else plain
+
+    def _create_dataset(self, name: str) -> None:
+        if not self._get("dataset", name):  # asked first, so that only a new dataset needs the right to create one
+            dataset = bigquery.Dataset(name)
+            dataset.location = self._location
+            with google_errors(f"Creating the dataset {name}"):
+                made = self._client.create_dataset(dataset, exists_ok=True, **REQUEST)
+            if made.location.lower() != self._location.lower():
+                raise StalePlanError(f"Another run has just created {name} in {made.location}.")
+
+    def _create_table(self, table: bigquery.Table) -> None:
+        with google_errors(f"Creating the table {table.dataset_id}.{table.table_id}"):
+            self._client.create_table(table, exists_ok=True, **REQUEST)
+
+    def quote(self, name: str) -> str:
+        return quote(name)
+
+    def literal(self, text: str) -> str:
+        return literal(text)
+
+    def state(self, name: str) -> str:
+        return quote(f"{self._state}.{name}")
+
+    def has_state(self) -> bool:
+        return self._get("table", self.state("loads")) is not None
+
+    def create_state(self, tables: Mapping[str, pa.Schema]) -> None:
+        self._create_dataset(self._state)
+        for name, columns in tables.items():
+            table = bigquery.Table(f"{self._state}.{name}", [schema_field(column) for column in columns])
+            table.clustering_fields = ["destination"]
+            self._create_table(table)
+
+    def describe(self) -> Table | None:
+        if not (table := self._get("table", self.table)):
+            return None
+        if table.table_type != "TABLE":
+            raise DataError(f"{self._target.name} is not a table but a {table.table_type.lower()}.")
+        columns = [
+            TableColumn(each.name, arrow_type(each), each.mode == "REQUIRED", bool(each.default_value_expression))
+            for each in table.schema
+        ]
+        return Table(columns, bool(table.num_rows or table.streaming_buffer))
+
+    def query(self, sql: str) -> list[tuple[object, ...]]:
+        return self._jobs.rows(sql)
+
+    def create(self, columns: pa.Schema) -> None:
+        options = self._target.options
+        table = bigquery.Table(self.table.strip("`"), [schema_field(column) for column in columns])
+        spelt = {fold(name): name for name in columns.names}
+        if options.partition_by:
+            column = spelt[fold(options.partition_by)]
+            table.time_partitioning = bigquery.TimePartitioning(options.partition_unit.upper(), column)
+        table.clustering_fields = [spelt[fold(name)] for name in options.cluster_by] or None
+        self._create_dataset(self._dataset)
+        self._create_table(table)
+
+    def add_columns(self, table: str, columns: pa.Schema) -> None:
+        self.flush()
+        staged = self._staging.tables.get(table.strip("`"))
+        fields = [schema_field(column, staged=staged is not None) for column in columns]
+        if staged is not None:
+            staged += fields
+        found = self._get("table", table)
+        known = {fold(field.name) for field in found.schema}
+        found.schema = [*found.schema, *(field for field in fields if fold(field.name) not in known)]
+        with google_errors(f"Adding columns to {self._target.name}"):
+            self._client.update_table(found, ["schema"], **REQUEST)
+
+    def scratch(self, columns: pa.Schema) -> str:
+        return quote(self._staging.create(staged_fields(columns)))
+
+    def from_scratch(self, sql: str, type: pa.DataType) -> str:
+        return from_staged(sql, type)
+
+    def stand_in(self, columns: pa.Schema, copy_rows: bool) -> str:
+        found = self._get("table", self.table)
+        old = list(found.schema) if found else []
+        known = {fold(field.name) for field in old}
+        table = quote(
+            self._staging.create(old + [schema_field(each) for each in columns if fold(each.name) not in known])
+        )
+        if old and copy_rows:
+            names = ", ".join(quote(field.name) for field in old)
+            self._jobs.query(f"INSERT INTO {table} ({names}) SELECT {names} FROM {self.table}")
+        return table
+
+    def write(self, table: str, rows: pa.Table) -> None:
+        if table.strip("`") in self._staging.tables:
+            self._staging.write(table.strip("`"), rows)
+            return
+        # A load job is no part of a transaction, but an INSERT from its staging table is.
+        stage, names = self.scratch(rows.schema), ", ".join(map(quote, rows.column_names))
+        self.write(stage, rows)
+        self.execute(f"INSERT INTO {table} ({names}) SELECT {names} FROM {stage}")
+
+    def flush(self) -> None:
+        self._staging.flush()
+
+    def begin(self) -> None:
+        zone = self._target.timezone
+        self._script = [f"SET @@time_zone = {literal(zone)}"] * (zone != "UTC") + ["BEGIN TRANSACTION"]
+        self._refusals = []
+
+    def lock(self) -> None:
+        # Transactions that only insert never conflict, and those that update one table always do.
+        # So each destination has a one-row table that its loads update.
+        lock = self.state(f"lock_{hashlib.sha256(self.key.encode()).hexdigest()[:24]}")
+        if not self._get("table", lock):
+            self._jobs.query(
+                f"CREATE TABLE IF NOT EXISTS {lock} AS SELECT {literal(self.key)} AS destination, 0 AS turn"
+            )
+        self.execute(f"UPDATE {lock} SET turn = turn + 1 WHERE TRUE")
+
+    def execute(self, sql: str) -> None:
+        self._script.append(sql)
+
+    def clear(self, table: str) -> None:
+        self.execute(f"TRUNCATE TABLE {table}")  # unlike a truncating load, it keeps descriptions and policies
+
+    def refuse(self, count: str, refusal: Refusal) -> None:
+        # An error that no handler catches makes BigQuery roll the transaction back.
+        message = f"CONCAT('towpath refusal {len(self._refusals)} of ', CAST(n AS STRING), ' rows')"
+        self.execute(f"SELECT IF(n = 0, 0, ERROR({message})) FROM (SELECT ({count}) AS n)")
+        self._refusals.append(refusal)
+
+    def commit(self) -> None:
+        self.flush()
+        try:
+            self._jobs.query(";\n".join([*self._script, "COMMIT TRANSACTION"]))
+        except DataError as error:
+            if refused := re.search(r"towpath refusal (\d+) of (\d+) rows", error.detail):
+                raise self._refusals[int(refused[1])](int(refused[2])) from None
+            raise
+
+    def close(self) -> None:
+        self._staging.close()

@@ -1,0 +1,76 @@
+"""BigQuery staging tables, filled by Parquet load jobs."""
+
+import datetime as dt
+import tempfile
+import uuid
+from contextlib import suppress
+from typing import IO, Any
+
+import pyarrow as pa
+from google.cloud import bigquery
+from pyarrow import parquet
+
+from towpath.databases.bigquery_jobs import REQUEST, Jobs
+from towpath.databases.bigquery_types import schema_field
+from towpath.errors import TowpathError
+from towpath.google_errors import google_errors
+from towpath.values.arrays import plain_table
+
+# A table takes 1,500 load jobs a day and five in ten seconds, so many parts share one.
+UPLOAD_BYTES = 256 * 2**20
+LIFETIME = dt.timedelta(days=2)  # BigQuery itself sweeps up after a killed run
+
+
+class Staging:
+    def __init__(self, client: Any, jobs: Jobs, dataset: str) -> None:
+        self._client = client
+        self._jobs = jobs
+        self._dataset = dataset
+        self.tables: dict[str, list[bigquery.SchemaField]] = {}
+        self._open: tuple[str, IO[bytes], parquet.ParquetWriter] | None = None
+
+    def create(self, fields: list[bigquery.SchemaField]) -> str:
+        name = f"{self._dataset}.stage_{uuid.uuid4().hex}"
+        table = bigquery.Table(name, fields)
+        table.expires = dt.datetime.now(dt.UTC) + LIFETIME
+        self.tables[name] = fields
+        with google_errors(f"Creating a staging table in {self._dataset}"):
+            self._client.create_table(table, exists_ok=True, **REQUEST)
+        return name
+
+    def write(self, table: str, rows: pa.Table) -> None:
+        rows = plain_table(rows)
+        if self._open and (self._open[0], self._open[2].schema) != (table, rows.schema):
+            self.flush()
+        if not self._open:
+            file = tempfile.TemporaryFile()  # noqa: SIM115
+            self._open = table, file, parquet_writer(file, rows.schema)
+        self._open[2].write_table(rows)
+        if self._open[1].tell() > UPLOAD_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._open:
+            (table, file, writer), self._open = self._open, None
+            with file:
+                writer.close()
+                self._jobs.load(file, table, self.tables[table])
+
+    def close(self) -> None:
+        if self._open:
+            with self._open[1], suppress(OSError):
+                self._open[2].close()
+        for table in self.tables:
+            with suppress(TowpathError), google_errors("Dropping a staging table"):
+                self._client.delete_table(table, not_found_ok=True, timeout=20, retry=None)
+
+
+def parquet_writer(file: IO[bytes], schema: pa.Schema) -> parquet.ParquetWriter:
+    # The file is read once, whole, so dictionaries and statistics would only cost time.
+    return parquet.ParquetWriter(
+        file, schema, compression="snappy", use_dictionary=False, write_statistics=False, store_schema=False
+    )
+
+
+def staged_fields(columns: pa.Schema) -> list[bigquery.SchemaField]:
+    return [schema_field(column, staged=True) for column in columns]

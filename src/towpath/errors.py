@@ -1,0 +1,57 @@
+"""The failures that towpath expects, and how they are worded."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TowpathError(Exception):
+    """An expected failure.
+
+    The message goes everywhere, Slack included, so it never quotes a cell. `detail` may: it holds
+    offending values and drivers' own texts, and reaches only the terminal and the run's log.
+    """
+
+    exit_status = 1
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
+
+    def in_full(self) -> str:
+        return f"{self}\n{self.detail}".rstrip()
+
+
+class ConfigError(TowpathError):
+    """The command, a pipeline or a block is wrong, whatever the data."""
+
+    exit_status = 2
+
+
+class DataError(TowpathError):
+    """The data, its source or its destination refused the load. Trying again will not help."""
+
+
+class TransientError(TowpathError):
+    """Something that may pass by itself, such as an outage or a rate limit."""
+
+
+class StalePlanError(TransientError):
+    """The source or the table moved after the run was planned, so it must be planned again."""
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Names for a message, cut short when there are many."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """What to offer in place of a word that is not among the choices."""
+    choices = list(choices)
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"Did you mean `{close[0]}`?" if close else f"Choose from: {listed(choices, 20) or '(none)'}."

@@ -1,0 +1,1 @@
+"""The steps between parsing and loading."""

@@ -1,0 +1,45 @@
+"""Google clients' exceptions as ours."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import requests
+import urllib3
+from google.api_core.exceptions import GoogleAPICallError, RetryError
+from google.auth.exceptions import GoogleAuthError, TransportError
+
+from towpath.errors import DataError, TransientError
+
+_PASSING = {"rateLimitExceeded", "jobRateLimitExceeded", "backendError", "internalError", "jobBackendError"}
+_REMEDIES = {
+    401: "Check the credentials block.",
+    403: "Check the service account's roles.",
+    404: "Check its name and project.",
+}
+
+
+@contextmanager
+def google_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except GoogleAPICallError as error:
+        # A rate limit and a spent quota are both 403; only the reason tells them apart.
+        reason = next((each.get("reason") for each in error.errors if isinstance(each, dict)), None)
+        status = int(error.code or 0)
+        message = f"{doing} failed: {reason or type(error).__name__} ({status})."
+        # BigQuery reports a lost race between transactions as an invalid query.
+        if reason in _PASSING or status in (408, 429) or status >= 500 or "due to concurrent update" in error.message:
+            raise TransientError(message, error.message) from None
+        remedy = "A quota is used up." if reason == "quotaExceeded" else _REMEDIES.get(status, "")
+        raise DataError(f"{message} {remedy}".rstrip(), error.message) from None
+    except (
+        RetryError,
+        TransportError,
+        requests.RequestException,
+        urllib3.exceptions.HTTPError,
+        ConnectionError,
+        TimeoutError,
+    ) as error:
+        raise TransientError(f"{doing} failed: Google could not be reached.", str(error)) from None
+    except GoogleAuthError as error:
+        raise DataError(f"{doing} failed: Google refused the sign-in. {_REMEDIES[401]}", str(error)) from None

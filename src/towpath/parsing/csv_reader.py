@@ -1,0 +1,201 @@
+"""CSV, cut at record ends so that pyarrow can parse the pieces on several threads."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from towpath.errors import counted
+from towpath.parsing.csv_header import find_start
+from towpath.parsing.csv_syntax import CR, LF, Dialect, last_line_end
+from towpath.parsing.layout import HEADER_WITHIN_LINES, Field, Layout, Reading, unnamed_values
+from towpath.parsing.raw import BadRow, Rows
+from towpath.parsing.streams import (
+    MAX_ROW_BYTES,
+    FileError,
+    count_lines,
+    row_too_long,
+    utf8_blocks,
+    wrong_encoding,
+)
+from towpath.values.arrays import flags, whole
+
+_QUOTE_REMEDY = (
+    "A quote inside quotes must be doubled, or follow `format.escape`. "
+    "If quotes are plain text in this file, set `format.quote: none`."
+)
+
+
+class CsvReader:
+    _layout: Layout
+    _dialect: Dialect
+    _header: list[str]
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self._path = path
+        self._reading = reading
+        self._format = reading.format
+
+    def stretches(self) -> Iterator[Callable[[], Rows]]:
+        for offset, data, is_strict in self._chunks():
+            yield partial(self._rows, offset, data, is_strict)
+
+    def _chunks(self) -> Iterator[tuple[int, bytes, bool]]:
+        """Whole records, with their offset in the text and whether they are strict CSV."""
+        blocks = utf8_blocks(self._path, self._format)
+        data = b""
+        for block in blocks:
+            data += block
+            if count_lines(data) > self._format.skip_lines + HEADER_WITHIN_LINES or len(data) > MAX_ROW_BYTES:
+                break
+        if len(data) > MAX_ROW_BYTES and not last_line_end(data, MAX_ROW_BYTES):
+            raise row_too_long(1)
+        if not (start := find_start(data, self._reading)):
+            return
+        self._layout, self._dialect = start.layout, Dialect.of(self._format, start.delimiter)
+        self._header = start.header
+        offset, data = start.offset, data[start.offset :]
+        finished = False
+        while data or not finished:
+            if not finished:
+                more = next(blocks, None)
+                finished = more is None
+                data += b"\n" if more is None else more
+            end, is_strict = self._dialect.cut(data)
+            if end:
+                if end > MAX_ROW_BYTES:
+                    self._check_row_lengths(offset, data[:end], is_strict)
+                yield offset, data[:end], is_strict
+                offset, data = offset + end, data[end:]
+            elif self._dialect.starts_malformed(data):
+                raise FileError(f"text follows a closing quote. {_QUOTE_REMEDY}", line=self._line_at(offset))
+            elif finished:
+                raise FileError(f"a quote is never closed. {_QUOTE_REMEDY}", line=self._line_at(offset))
+            elif len(data) > MAX_ROW_BYTES:
+                raise row_too_long(self._line_at(offset))
+
+    def _check_row_lengths(self, offset: int, data: bytes, is_strict: bool) -> None:
+        """Only a chunk's first record can have outgrown a block."""
+        if self._dialect.records(self._dialect.strict(data, is_strict), 1).ends[0] > MAX_ROW_BYTES:
+            raise row_too_long(self._line_at(offset))
+
+    def _rows(self, offset: int, data: bytes, is_strict: bool) -> Rows:
+        """Files that were joined end to end repeat their header, which would pass for a row of text."""
+        rows = self._parse(offset, data, is_strict)
+        if not self._header or len(rows.columns) < 2:
+            return rows
+        repeats = np.ones(len(rows.records), bool)
+        for field, column in zip(rows.layout.fields, rows.columns, strict=True):
+            repeats &= flags(pc.ends_with(column, self._header[field.position]))  # a BOM may come first
+            if not repeats.any():
+                return rows
+        for at in np.flatnonzero(repeats):
+            cells = (column[at].as_py().strip('\ufeff" ') for column in rows.columns)
+            repeats[at] = list(cells) == [self._header[field.position].strip() for field in rows.layout.fields]
+        return rows.without(
+            repeats, [BadRow(record, "the row repeats the header") for record in rows.records[repeats].tolist()]
+        )
+
+    def _parse(self, offset: int, data: bytes, is_strict: bool) -> Rows:
+        strict = self._dialect.strict(data, is_strict)
+        try:
+            columns = self._columns(strict)
+            if not _may_hold_blank_rows(columns, self._format.keep_empty):
+                return Rows(self._layout, columns, np.arange(len(columns[0])), len(columns[0]))
+        except pa.ArrowInvalid:
+            try:
+                data.decode()
+            except UnicodeDecodeError as error:
+                raise wrong_encoding(self._format, self._line_at(offset + error.start)) from None
+        return self._parse_carefully(strict)
+
+    def _parse_carefully(self, strict: bytes) -> Rows:
+        """Take out the blank and ragged records, then parse the rest."""
+        width = self._layout.width
+        records = self._dialect.records(strict, width)
+        numbers = np.cumsum(~records.blank) - 1
+        whole_rows = ~records.blank & (records.fields == width)
+        bad = [
+            self._ragged(int(numbers[at]), int(records.fields[at]), strict[records.starts[at] : records.ends[at]])
+            for at in np.flatnonzero(~records.blank & ~whole_rows)[: self._format.max_bad_rows + 1]
+        ]
+        kept = np.frombuffer(strict, np.uint8)[np.repeat(whole_rows, records.ends - records.starts + 1)]
+        return Rows(self._layout, self._columns(kept.tobytes()), numbers[whole_rows], int(numbers[-1]) + 1, bad)
+
+    def _ragged(self, record: int, fields: int, text: bytes) -> BadRow:
+        width = self._layout.width
+        cause = f"the row has {counted(fields, 'field')} where {width} {'is' if width == 1 else 'are'} expected. "
+        cause += "A value that holds the delimiter needs quotes" if fields > width else "Check `format.delimiter`"
+        if self._format.header and not self._reading.columns and record == 0:
+            cause += "; if a title stands above the header, set `format.skip_lines`"
+        # Which field is which cannot be told, so the text is kept only if none could be private.
+        public = self._layout.hides_nothing and (self._format.header or fields < width)
+        content = json.dumps(text.decode(errors="replace"), ensure_ascii=False) if public else None
+        return BadRow(record, cause, content=content)
+
+    def _columns(self, strict: bytes) -> list[pa.Array]:
+        layout, format = self._layout, self._format
+        read = dict.fromkeys(map(str, [*(field.position for field in layout.fields), *layout.unnamed]))
+        table = csv.read_csv(
+            pa.BufferReader(strict or b"\n"),
+            csv.ReadOptions(use_threads=False, block_size=len(strict) + 1, column_names=map(str, range(layout.width))),
+            csv.ParseOptions(
+                delimiter=self._dialect.delimiter.decode(),
+                quote_char=self._dialect.quote.decode() or False,
+                newlines_in_values=True,
+            ),
+            csv.ConvertOptions(
+                include_columns=list(read),
+                default_column_type=pa.string(),
+                null_values=[*format.null_values, *([] if format.keep_empty else [""])],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        )
+        for position in layout.unnamed:
+            if pc.any(pc.not_equal(table[str(position)], "")).as_py():
+                raise unnamed_values(position)
+        return [whole(table[str(field.position)]) for field in layout.fields]
+
+    def _line_at(self, offset: int) -> int:
+        line, previous = 1, b""
+        for block in utf8_blocks(self._path, self._format):
+            line += count_lines(previous + block[:offset]) - count_lines(previous)
+            offset, previous = offset - len(block), block[-1:] or previous
+            if offset <= 0:
+                break
+        return line
+
+    def lines(self, records: Sequence[int]) -> list[int]:
+        wanted, line = np.array(records), 0
+        lines: list[int] = []
+        for offset, data, is_strict in self._chunks():
+            line = line or self._line_at(offset)
+            strict = self._dialect.strict(data, is_strict)
+            found = self._dialect.records(strict, self._layout.width)
+            starts, text = found.starts[~found.blank], np.frombuffer(strict, np.uint8)
+            breaks = np.flatnonzero((text == LF) | ((text == CR) & (np.append(text[1:], 0) != LF)))
+            here = wanted < len(starts)
+            lines += (line + np.searchsorted(breaks, starts[wanted[here]])).tolist()
+            wanted, line = wanted[~here] - len(starts), line + len(breaks)
+            if not len(wanted):
+                break
+        return lines
+
+    def place(self, line: int, field: Field | None) -> str:
+        return f"line {line}"
+
+
+def _may_hold_blank_rows(columns: list[pa.Array], keep_empty: bool) -> bool:
+    """Whether some row is empty in every column that was read, as a line of only delimiters would be."""
+    if not keep_empty and not all(column.null_count for column in columns):
+        return False
+    empty = np.ones(len(columns[0]), bool)
+    for column in columns:
+        empty &= ~flags(pc.not_equal(column, ""))
+    return bool(empty.any())

@@ -1,0 +1,136 @@
+"""Which of a file's columns are read, under what names and as what types."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+
+from towpath.config.filters import Filter, columns_after, leading_projection, surviving
+from towpath.config.reading import Column, Format
+from towpath.databases.base import TableColumn
+from towpath.errors import listed
+from towpath.parsing.streams import FileError
+from towpath.values.names import fold, repeated
+from towpath.values.types import Spelling, arrow_type
+
+HEADER_WITHIN_LINES = 100
+MAX_COLUMNS = 10_000
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    position: int
+    type: pa.DataType | None  # None keeps the file's own
+    spelling: Spelling
+    private: bool  # dropped, hashed or rewritten by a filter, so never kept or shown
+
+
+@dataclass(frozen=True)
+class Layout:
+    fields: tuple[Field, ...]
+    width: int
+    ignored: tuple[str, ...] = ()
+    unnamed: tuple[int, ...] = ()  # positions that must be empty, because they cannot be loaded
+
+    @property
+    def hides_nothing(self) -> bool:
+        return sum(not each.private for each in self.fields) + len(self.unnamed) == self.width
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a pipeline reads its files."""
+
+    format: Format
+    columns: Sequence[Column] = ()
+    filters: Sequence[Filter] = ()
+    timezone: str = "UTC"
+    table: Sequence[TableColumn] = ()  # the destination's columns, which stand in for undeclared ones
+    _layouts: dict[tuple[str, ...], Layout] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """The declared columns' names in the file."""
+        return [column.source or column.name for column in self.columns]
+
+    def missing_from(self, cells: Sequence[str]) -> list[str]:
+        present = set(map(fold, cells))
+        return [name for name in self.sources if fold(name) not in present]
+
+    def no_header(self, rows: Iterable[Sequence[str]]) -> FileError:
+        closest = min(rows, key=lambda cells: len(self.missing_from(cells)))
+        missing = self.missing_from(closest)
+        if len(missing) == len(self.sources):
+            remedy = "Check `format.delimiter` and `format.encoding`; for a file with no header, set `header: false`."
+        else:
+            remedy = "If the file calls a column something else, give that name in the column's `from`."
+        return FileError(
+            f"has no header with the column{'s' * (len(missing) > 1)} {listed(missing)}. {remedy}",
+            f"The closest line has: {listed((cell[:40] for cell in closest), 30)}",
+        )
+
+    def by_name(self, header: Sequence[str], line: int | None = None) -> Layout:
+        key = tuple(header)
+        if key not in self._layouts:
+            self._layouts[key] = self._by_name([name.strip() for name in header], line)
+        return self._layouts[key]
+
+    def _by_name(self, header: list[str], line: int | None) -> Layout:
+        if len(header) > MAX_COLUMNS:
+            raise FileError(f"has more than {MAX_COLUMNS:,} columns, which is the limit.", line=line)
+        positions = {fold(name): at for at, name in enumerate(header)}
+        twice = repeated(filter(None, header))
+        if not self.columns:
+            if twice:
+                raise FileError("the header has one name twice. Rename either column.", f"It is `{twice[0]}`.", line)
+            unnamed = tuple(at for at, name in enumerate(header) if not name)
+            return self._layout({name: at for at, name in enumerate(header) if name}, len(header), unnamed=unnamed)
+        if ambiguous := [name for name in self.sources if fold(name) in twice]:
+            raise FileError(f"the header has `{ambiguous[0]}` twice. Rename either column.", line=line)
+        chosen = {each.name: positions[fold(name)] for each, name in zip(self.columns, self.sources, strict=True)}
+        ignored = tuple(name for at, name in enumerate(header) if name and at not in chosen.values())
+        return self._layout(chosen, len(header), ignored=ignored)
+
+    @property
+    def positional_names(self) -> list[str]:
+        return [column.name for column in self.columns or self.table]
+
+    def by_position(self, width: int) -> Layout:
+        """`width` counts only when neither the pipeline nor the table gives the columns."""
+        names = self.positional_names or [f"column_{number}" for number in range(1, min(width, MAX_COLUMNS) + 1)]
+        return self._layout({name: at for at, name in enumerate(names)}, len(names))
+
+    def _layout(
+        self, positions: dict[str, int], width: int, ignored: tuple[str, ...] = (), unnamed: tuple[int, ...] = ()
+    ) -> Layout:
+        try:
+            names = columns_after(self.filters[: leading_projection(self.filters)], list(positions)) or []
+            public = surviving(self.filters, list(positions))
+        except ValueError as error:
+            raise FileError("lacks a column that a filter names.", str(error)) from None
+        declared = {column.name: column for column in self.columns}
+        existing = {fold(column.name): column.type for column in self.table}
+        fields = []
+        for name in names:
+            column = declared.get(name)
+            spelling = Spelling(
+                column.format if column else None,
+                (column and column.timezone) or self.timezone,
+                self.format.decimal,
+                self.format.thousands,
+                tuple(self.format.null_values),
+                from_cells=self.format.type == "xlsx",
+            )
+            from_table = None if self.format.type == "parquet" else existing.get(fold(name), pa.string())
+            type = arrow_type(column.type) if column else from_table
+            fields.append(Field(name, positions[name], type, spelling, name not in public))
+        return Layout(tuple(fields), width, ignored, unnamed)
+
+
+def unnamed_values(position: int) -> FileError:
+    return FileError(
+        f"column {position + 1} has values but no name in the header. Name it, declare `columns`, "
+        "or, if a title stands above the header, set `format.skip_lines`."
+    )

@@ -1,0 +1,170 @@
+"""A run's files as parts, with its bad rows counted and placed."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from towpath.conveyor import in_order
+from towpath.errors import DataError, StalePlanError
+from towpath.parsing.csv_reader import CsvReader
+from towpath.parsing.layout import Reading
+from towpath.parsing.raw import BadRow, Reader, Rows, typed
+from towpath.parsing.streams import FileError
+from towpath.parts import PART_BYTES, Part, Reject
+from towpath.stores.base import Fetched
+from towpath.values.arrays import Numbers
+
+_SAMPLE_BYTES = 2**19
+
+
+def _reader(path: Path, reading: Reading) -> Reader:
+    match reading.format.type:
+        case "csv":
+            return CsvReader(path, reading)
+        case "jsonl":
+            from towpath.parsing.jsonl_reader import JsonLinesReader
+
+            return JsonLinesReader(path, reading)
+        case "parquet":
+            from towpath.parsing.parquet_reader import ParquetReader
+
+            return ParquetReader(path, reading)
+        case "xlsx":
+            from towpath.parsing.xlsx_reader import XlsxReader
+
+            return XlsxReader(path, reading)
+
+
+@dataclass
+class _File:
+    fetched: Fetched
+    reader: Reader
+    first: int = 0  # the origin of its record 0
+    bad: list[BadRow] = field(default_factory=list)
+
+    def named(self, error: FileError) -> Exception:
+        return self.changed() or DataError(f"{self.fetched.listed.key}{error}", error.detail)
+
+    def changed(self) -> Exception | None:
+        return (
+            None
+            if self.fetched.is_intact()
+            else StalePlanError(f"{self.fetched.listed.key} changed while it was read.")
+        )
+
+    def place(self, line: int, row: BadRow | None = None) -> str:
+        field = row.field if row else None
+        return f"{self.fetched.listed.key}, {self.reader.place(line, field)}" + (
+            f", column `{field.name}`" if field else ""
+        )
+
+
+@dataclass
+class _Pile:
+    """Rows on their way to being a part."""
+
+    batches: list[pa.RecordBatch] = field(default_factory=list)
+    origins: list[Numbers] = field(default_factory=list)
+    ignored: dict[str, None] = field(default_factory=dict)
+    keys: dict[str, None] = field(default_factory=dict)
+    size: int = 0
+
+
+class Parser:
+    """Reads one run's bundles, one after another. Origins and the allowance of bad rows run through them all."""
+
+    def __init__(self, reading: Reading, *, sample: bool = False) -> None:
+        """A `sample` is the first stretch of rows alone, with its rejects."""
+        self._reading = reading
+        self._sample = sample
+        self._files: list[_File] = []
+        self._next_origin = 0
+        self._bad_rows = 0
+
+    def parts(self, bundle: Sequence[Fetched]) -> Generator[Part, None, None]:
+        """The last part, which may have no rows, carries the bundle's rejects."""
+        files = [_File(fetched, _reader(fetched.path, self._reading)) for fetched in bundle]
+        pile = _Pile()
+        for file, rows in in_order(self._jobs(files)):
+            if not self._files or file is not self._files[-1]:
+                file.first = self._next_origin
+                self._files.append(file)
+            if self._sample and pile.size >= _SAMPLE_BYTES:
+                yield self._part(pile, list(_rejects(file)))
+                return
+            self._count_bad(file, rows.bad)
+            if rows.columns:
+                batch = pa.record_batch(list(rows.columns), [each.name for each in rows.layout.fields])
+                if pile.batches and (pile.size >= PART_BYTES or batch.schema != pile.batches[0].schema):
+                    yield self._part(pile)
+                    pile = _Pile()
+                pile.batches.append(batch)
+                pile.origins.append(rows.records + self._next_origin)
+                pile.ignored |= dict.fromkeys([*rows.layout.ignored, *rows.ignored])
+                pile.keys[file.fetched.listed.key] = None
+                pile.size += batch.get_total_buffer_size()
+            self._next_origin += rows.span
+        rejects = [reject for file in files for reject in _rejects(file)]
+        for file in files:
+            if error := file.changed():
+                raise error
+        yield self._part(pile, rejects, last=True)
+
+    def _jobs(self, files: list[_File]) -> Iterator[Callable[[], tuple[_File, Rows]]]:
+        def job(file: _File, stretch: Callable[[], Rows]) -> tuple[_File, Rows]:
+            try:
+                return file, typed(stretch(), self._reading.format.max_bad_rows)
+            except FileError as error:
+                raise file.named(error) from None
+
+        for file in files:
+            try:
+                for stretch in file.reader.stretches():
+                    yield partial(job, file, stretch)
+            except FileError as error:
+                raise file.named(error) from None
+
+    def _count_bad(self, file: _File, bad: Sequence[BadRow]) -> None:
+        allowed = self._reading.format.max_bad_rows
+        for row in bad:
+            file.bad.append(row := replace(row, record=row.record + self._next_origin - file.first))
+            self._bad_rows += 1
+            if self._bad_rows > allowed:
+                limit = (
+                    f"That is one more bad row than the {allowed:,} that `format.max_bad_rows` allows."
+                    if allowed
+                    else "To load the rest and keep such rows aside, set `format.max_bad_rows`."
+                )
+                raise file.changed() or DataError(
+                    f"{file.place(file.reader.lines([row.record])[0], row)}: {row.cause}. {limit}",
+                    f"The value is {row.value!r}." if row.value is not None else "",
+                )
+
+    def _part(self, pile: _Pile, rejects: Sequence[Reject] = (), last: bool = False) -> Part:
+        if pile.batches:
+            rows = pa.Table.from_batches(pile.batches)
+        else:
+            fields = self._reading.by_position(0).fields if self._reading.columns else ()
+            rows = pa.schema([(each.name, each.type) for each in fields]).empty_table()
+        origins = np.concatenate([np.empty(0, np.int64), *pile.origins])
+        locate = partial(self._locate, list(pile.keys))
+        read = len(rows) + len(rejects)
+        return Part(rows, origins, locate, read=read, rejects=rejects, ignored=list(pile.ignored), last=last)
+
+    def _locate(self, keys: list[str], origin: int | None) -> str:
+        if origin is None:
+            return keys[0] if len(keys) == 1 else f"{keys[0]} to {keys[-1]}" if keys else "The source"
+        file = self._files[bisect_right(self._files, origin, key=lambda each: each.first) - 1]
+        return file.place(file.reader.lines([origin - file.first])[0])
+
+
+def _rejects(file: _File) -> Iterator[Reject]:
+    lines = file.reader.lines([row.record for row in file.bad]) if file.bad else []
+    for row, line in zip(file.bad, lines, strict=True):
+        column = row.field.name if row.field else None
+        yield Reject(file.fetched.listed.key, line, column, row.cause, row.content, file.place(line, row))

@@ -1,0 +1,58 @@
+"""What the steps of a load hand to each other."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from towpath.errors import counted
+from towpath.values.arrays import Numbers
+
+PART_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A bad row. `content` holds only what the pipeline would have stored anyway."""
+
+    file: str
+    line: int
+    column: str | None
+    cause: str
+    content: str | None
+    place: str  # the first three in words
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}."
+
+
+class Part:
+    """A finished stretch of typed rows. It can be read any number of times, unlike a stream.
+
+    Not a dataclass, because Prefect walks through those field by field whenever one is passed to a task.
+    """
+
+    def __init__(
+        self,
+        rows: pa.Table,
+        origins: Numbers,
+        locate: Callable[[int | None], str],
+        *,
+        read: int | None = None,
+        rejects: Sequence[Reject] = (),
+        ignored: Sequence[str] = (),
+        last: bool = False,
+    ) -> None:
+        self.rows = rows
+        self.origins = origins  # a number for each row, rising in the order of arrival
+        self.locate = locate  # an origin in words, such as "a.csv, line 7"; for None, the part's source
+        self.read = len(rows) if read is None else read  # before rejects and filters
+        self.rejects = rejects
+        self.ignored = ignored  # columns of the source that are not declared
+        self.last = last  # of its bundle
+
+    def __str__(self) -> str:
+        return f"{counted(len(self.rows), 'row')} of {self.place()}"
+
+    def place(self, row: int | None = None) -> str:
+        return self.locate(None if row is None else int(self.origins[row]))

@@ -1,0 +1,1 @@
+"""The one protocol by which rows reach a table: staged, checked, recorded and committed together."""

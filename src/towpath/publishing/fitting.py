@@ -1,0 +1,91 @@
+"""Fitting parts to the table that they are bound for."""
+
+import numpy as np
+import pyarrow as pa
+
+from towpath.databases.base import Table, TableColumn, Target
+from towpath.errors import DataError, counted, listed
+from towpath.parts import Part
+from towpath.values.arrays import flags, whole
+from towpath.values.convert import convert
+from towpath.values.names import fold
+from towpath.values.types import Spelling, type_name
+
+
+class Fitting:
+    """The table's columns as they will be after the load, which grow as parts arrive."""
+
+    def __init__(self, target: Target, table: Table | None) -> None:
+        self._target = target
+        self._existing = {fold(column.name): column for column in table.columns} if table else {}
+        self._columns = dict(self._existing)
+        self._loaded: dict[str, TableColumn] = {}
+        self._in_every_part: set[str] | None = None
+
+    @property
+    def columns(self) -> list[TableColumn]:
+        return list(self._columns.values())
+
+    @property
+    def loaded(self) -> list[TableColumn]:
+        return list(self._loaded.values())
+
+    @property
+    def added(self) -> list[TableColumn]:
+        return [column for key, column in self._columns.items() if key not in self._existing]
+
+    @property
+    def patchy(self) -> list[TableColumn]:
+        """Columns of the existing table that some of the parts bring and others lack."""
+        return [self._loaded[key] for key in self._existing if key in self._loaded.keys() - (self._in_every_part or ())]
+
+    def adopt(self, columns: pa.Schema, source: str) -> list[TableColumn]:
+        """Take note of a part's columns, and give the table's column for each."""
+        options, name = self._target.options, self._target.name
+        given = {fold(column.name): column for column in columns}
+        new = [column.name for key, column in given.items() if key not in self._columns]
+        if new and self._columns and options.new_columns == "fail":
+            raise DataError(
+                f"{source} has {counted(len(new), 'column')} that {name} lacks. "
+                "Set `destination.new_columns: add`, or leave it out with `columns` or a `drop` filter.",
+                f"New: {listed(new, 30)}",
+            )
+        try:
+            options.check_columns(columns.names)
+        except ValueError as error:
+            raise DataError(f"{source} lacks a column that `destination` names.", str(error)) from None
+        for key, column in self._columns.items():
+            if key in given and column.generated:
+                raise DataError(f"{name} computes `{column.name}` itself. Leave it out with a `drop` filter.")
+            if key not in given and column.required and not column.has_default and options.mode != "merge":
+                raise DataError(f"{source} lacks the column `{column.name}`, which {name} requires.")
+        for key, column in given.items():
+            self._loaded[key] = self._columns.setdefault(key, TableColumn(column.name, column.type))
+        self._in_every_part = set(given) if self._in_every_part is None else self._in_every_part & set(given)
+        return [self._columns[key] for key in given]
+
+    def fit(self, part: Part) -> pa.Table:
+        """The part's rows under the table's names and in its types."""
+        columns = self.adopt(part.rows.schema, part.place())
+        fitted = [self._fit(values, column, part) for values, column in zip(part.rows.columns, columns, strict=True)]
+        return pa.table(fitted, [column.name for column in columns])
+
+    def _fit(self, values: pa.ChunkedArray, column: TableColumn, part: Part) -> pa.ChunkedArray | pa.Array:
+        name = self._target.name
+        if values.type != column.type:
+            values, misfits = convert(whole(values), column.type, Spelling(timezone=self._target.timezone))
+            if len(misfits):
+                raise DataError(
+                    f"{part.place(misfits[0])}, column `{column.name}`: the value does not fit {name}'s "
+                    f"{type_name(column.type)} exactly. Change the table's column, or convert it with an `add` filter."
+                )
+        is_key = fold(column.name) in map(fold, self._target.options.key)
+        if values.null_count and (is_key or column.required):
+            row = int(np.argmax(flags(values.is_null())))
+            why = "it is part of `destination.key`" if is_key else f"{name} requires it"
+            raise DataError(f"{part.place(row)}, column `{column.name}`: the value is NULL, but {why}.")
+        return values
+
+
+def schema_of(columns: list[TableColumn]) -> pa.Schema:
+    return pa.schema([(column.name, column.type) for column in columns])

@@ -1,0 +1,149 @@
+"""The record of what was loaded, which lives beside the rows in the `_towpath` schema.
+
+Loads only ever insert into it. A table's record starts at its latest load that has `resets` set.
+"""
+
+import datetime as dt
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from towpath.databases.base import Session, Table
+from towpath.errors import DataError, StalePlanError
+from towpath.parts import Reject
+from towpath.values.types import TYPES
+
+FORMAT = 1
+EARLIER_ROWS = "towpath:earlier-rows"  # stands for rows that were in the table before any load of ours
+
+
+def _columns(**types: str) -> pa.Schema:
+    return pa.schema({"destination": pa.string(), "version": pa.int64()} | {n: TYPES[t] for n, t in types.items()})
+
+
+TABLES = {
+    "objects": _columns(
+        uri="string", name="string", size="integer", stamp="string", digest="string", seen_at="timestamp"
+    ),
+    "rejects": _columns(
+        file="string", line="integer", column_name="string", cause="string", content="string", seen_at="timestamp"
+    ),
+    "loads": _columns(
+        format="integer",
+        load_id="string",
+        pipeline="string",
+        resets="boolean",
+        fingerprint="string",
+        rows_read="integer",
+        rows_written="integer",
+        rows_rejected="integer",
+        loaded_at="timestamp",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Something that a load took rows from."""
+
+    uri: str
+    name: str
+    size: int = 0
+    stamp: str = ""  # the store's version of it
+    digest: str = ""  # of its bytes
+    version: int = 0  # of the table, after that load
+    overwritten: bool = False  # whether other bytes were loaded from the same place before
+
+
+@dataclass(frozen=True)
+class Counts:
+    read: int
+    written: int
+    rejected: int
+
+
+@dataclass(frozen=True)
+class Record:
+    table: Table | None = None
+    version: int = 0
+    fingerprint: str = ""  # of the latest load's inputs
+    last_written: int = 0
+    objects: Mapping[str, Loaded] = field(default_factory=dict)
+    own: Counts | None = None  # if the load that asks has been committed already
+
+
+def read_record(session: Session, load_id: str, *, objects: bool = True) -> Record:
+    mine = f"destination = {session.literal(session.key)}"
+    loads: list[Any] = []
+    if session.has_state():
+        loads = session.query(
+            "SELECT version, format, since, fingerprint, load_id, rows_read, rows_written, rows_rejected FROM ("
+            "SELECT *, MAX(version) OVER () AS latest, MAX(CASE WHEN resets THEN version ELSE 0 END) OVER () AS since "
+            f"FROM {session.state('loads')} WHERE {mine}) AS loads "
+            f"WHERE version = latest OR load_id = {session.literal(load_id)} ORDER BY version DESC"
+        )
+    # After the version, never before: a rival's first load in between would pass for a dropped table.
+    table = session.describe()
+    if not loads:
+        return Record(table)
+    version, format, since, fingerprint, _, _, written, _ = loads[0]
+    if format > FORMAT:
+        raise DataError(f"{session.key} was last loaded by a newer towpath (record format {format}). Upgrade towpath.")
+    if table is None:
+        return Record(None, version)
+    own = next((Counts(*load[5:]) for load in loads if load[4] == load_id), None)
+    found: list[Any] = []
+    if objects:
+        found = session.query(
+            "SELECT uri, name, size, stamp, digest, version, overwritten FROM (SELECT *, "
+            "ROW_NUMBER() OVER (PARTITION BY uri ORDER BY version DESC, seen_at DESC) AS age, "
+            "MIN(digest) OVER (PARTITION BY uri) <> MAX(digest) OVER (PARTITION BY uri) AS overwritten "
+            f"FROM {session.state('objects')} WHERE {mine} AND version >= {since}) AS objects WHERE age = 1"
+        )
+    return Record(table, version, fingerprint, written, {row[0]: Loaded(*row) for row in found}, own)
+
+
+def claim(session: Session, version: int) -> None:
+    """Go on only if the table is still at the version that the plan read."""
+    session.refuse(
+        f"SELECT COUNT(*) FROM {session.state('loads')} "
+        f"WHERE destination = {session.literal(session.key)} AND version > {version}",
+        lambda _: StalePlanError(f"Other runs kept loading {session.key} first."),
+    )
+
+
+def add_load(session: Session, version: int, **values: str | int | bool) -> None:
+    """`rows_written` is SQL, since only the database knows how many rows of a merge have won."""
+    sql = {
+        name: session.literal(value) if isinstance(value, str) and name != "rows_written" else str(value)
+        for name, value in {"destination": session.key, "version": version, "format": FORMAT, **values}.items()
+    }
+    session.execute(
+        f"INSERT INTO {session.state('loads')} ({', '.join(sql)}, loaded_at) "
+        f"SELECT {', '.join(sql.values())}, CURRENT_TIMESTAMP"
+    )
+
+
+def add_objects(session: Session, objects: Sequence[Loaded]) -> None:
+    _add(session, "objects", [vars(each) for each in objects])
+
+
+def add_rejects(session: Session, version: int, rejects: Sequence[Reject]) -> None:
+    _add(session, "rejects", [asdict(each) | {"version": version, "column_name": each.column} for each in rejects])
+
+
+def _add(session: Session, name: str, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        shared = {"destination": session.key, "seen_at": dt.datetime.now(dt.UTC)}
+        session.write(session.state(name), pa.Table.from_pylist([row | shared for row in rows], TABLES[name]))
+
+
+def forget_before(session: Session, version: int) -> None:
+    """Housekeeping after a reset. The loads themselves stay, as the table's history."""
+    for name in ("objects", "rejects"):
+        session.query(
+            f"DELETE FROM {session.state(name)} "
+            f"WHERE destination = {session.literal(session.key)} AND version < {version}"
+        )

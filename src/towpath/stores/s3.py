@@ -1,0 +1,36 @@
+"""An S3 bucket as a store."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from towpath.aws_errors import aws_errors
+from towpath.errors import StalePlanError
+from towpath.stores.base import StoredObject
+
+
+class S3Store:
+    def __init__(self, client: Any, bucket: str, folder: str = "") -> None:
+        self._client = client
+        self._bucket = bucket
+        self._folder = f"{folder.strip('/')}/".lstrip("/")
+        self.root = f"s3://{bucket}/{self._folder}"
+
+    def list(self, prefix: str) -> Iterator[StoredObject]:
+        with aws_errors(f"Listing {self.root}{prefix}"):
+            listing = self._client.get_paginator("list_objects_v2")
+            for page in listing.paginate(Bucket=self._bucket, Prefix=self._folder + prefix):
+                for item in page.get("Contents", []):
+                    yield StoredObject(item["Key"].removeprefix(self._folder), item["Size"], item["ETag"].strip('"'))
+
+    def fetch(self, listed: StoredObject, spare: Path) -> Path:
+        stale = StalePlanError(f"{listed.key} changed after it was listed.")
+        with aws_errors(f"Reading {self.root}{listed.key}", {"PreconditionFailed": stale, "NoSuchKey": stale}):
+            # IfMatch pins the read without the extra permission that a version id needs.
+            reply = self._client.get_object(
+                Bucket=self._bucket, Key=self._folder + listed.key, IfMatch=f'"{listed.version}"'
+            )
+            with spare.open("wb") as file:
+                shutil.copyfileobj(reply["Body"], file, 2**20)
+        return spare

@@ -1,0 +1,63 @@
+"""What a run did."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from towpath.errors import TowpathError, TransientError, listed
+
+COUNTS = ("read", "written", "rejected", "filtered")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What happened to one table."""
+
+    table: str
+    state: Literal["loaded", "nothing-new"]
+    read: int = 0
+    written: int = 0
+    rejected: int = 0
+    notes: tuple[str, ...] = ()
+
+    @property
+    def filtered(self) -> int:
+        """Left out by a filter, or superseded in a merge."""
+        return self.read - self.written - self.rejected
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{getattr(self, count):,} {count}" for count in COUNTS)
+        return "\n  ".join([f"{self.table}: {counts if self.state == 'loaded' else 'nothing new'}", *self.notes])
+
+
+@dataclass(frozen=True)
+class Summary:
+    outcomes: tuple[Outcome, ...] = ()
+    failed: bool = False
+
+    @property
+    def state(self) -> str:
+        return "failed" if self.failed else "loaded" if self.changed else "nothing-new"
+
+    @property
+    def changed(self) -> str:
+        """The tables that were published."""
+        return listed(dict.fromkeys(outcome.table for outcome in self.outcomes if outcome.state == "loaded"))
+
+    def as_json(self) -> dict[str, str | int]:
+        return {"state": self.state} | {count: sum(getattr(each, count) for each in self.outcomes) for count in COUNTS}
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.outcomes))
+
+
+class RunFailedError(TowpathError):
+    """The faults of a run, with what it did all the same."""
+
+    def __init__(self, errors: Sequence[TowpathError], summary: Summary) -> None:
+        super().__init__("\n".join(dict.fromkeys(map(str, errors))))
+        self.errors = errors
+        self.summary = summary
+        self.exit_status = min(error.exit_status for error in errors)
+        # An outage may have swallowed the reply to a commit.
+        self.in_doubt = any(isinstance(error, TransientError) for error in errors)

@@ -1,0 +1,1 @@
+"""Column types, and exact conversion of whole columns between them."""

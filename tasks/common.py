@@ -1,0 +1,35 @@
+"""What every task shares."""
+
+import logging
+from typing import Any
+
+from prefect import get_run_logger
+from prefect.cache_policies import NO_CACHE
+
+from towpath.errors import StalePlanError, TowpathError, TransientError
+
+# Arguments are live connections and large tables: nothing to hash, and nothing to store.
+STEP: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
+
+
+def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
+    error = state.result(raise_on_failure=False)
+    return isinstance(error, TransientError) and not isinstance(error, StalePlanError)
+
+
+RETRIED: dict[str, Any] = STEP | {"retries": 2, "retry_delay_seconds": [1, 4], "retry_condition_fn": _may_pass}
+
+
+def tell(message: str, level: int = logging.INFO) -> None:
+    """Into the run's log, and onto the terminal of `towpath run`."""
+    get_run_logger().log(level, "%s", message, extra={"for_terminal": True})
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    if record.exc_info and isinstance(record.exc_info[1], TowpathError):
+        record.exc_info = None
+    return True
+
+
+for _name in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_name).addFilter(_without_traceback)

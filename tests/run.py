@@ -1,0 +1,45 @@
+"""Installs what the tests need into .venv, then runs them. Any arguments go to pytest."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / "bin" / "python"
+BIGQUERY = VENV / "bigquery-emulator"
+BIGQUERY_PACKAGES = ["local-bigquery==0.3.2", "duckdb==1.5.5", "duckdb-extension-ducklake==1.5.5"]
+
+
+def run(*command):
+    subprocess.run(list(map(str, command)), cwd=ROOT, check=True)
+
+
+def uv(*arguments):
+    run(VENV / "bin" / "uv", "--quiet", *arguments)
+
+
+def install_project():
+    if not PYTHON.exists():
+        run(sys.executable, "-m", "venv", VENV)
+    if not (VENV / "bin" / "uv").exists():
+        run(PYTHON, "-m", "ensurepip")
+        run(PYTHON, "-m", "pip", "install", "--quiet", "-c", "constraints.txt", "uv")
+    uv("pip", "install", "--python", PYTHON, "--compile-bytecode", "-c", "constraints.txt", "-e", ".[test]")
+
+
+def install_bigquery_emulator():
+    """It needs Python 3.13 and a DuckDB of its own. uv finds or fetches that Python, but not behind pyenv's shims."""
+    if not (BIGQUERY / "bin" / "python").exists():
+        pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+        uv("venv", "--clear", "--python", next(pyenv.glob("versions/3.13*/bin/python"), "3.13"), BIGQUERY)
+    uv("pip", "install", "--python", BIGQUERY / "bin" / "python", "--compile-bytecode", *BIGQUERY_PACKAGES)
+
+
+if __name__ == "__main__":
+    print("Installing what the tests need...", flush=True)
+    install_project()
+    install_bigquery_emulator()
+    os.chdir(ROOT)
+    os.execv(PYTHON, [PYTHON, "-m", "pytest", "-n", "2", *sys.argv[1:]])

@@ -1,0 +1,96 @@
+"""A user's folder, driven through the `towpath` command."""
+
+import io
+import json
+import os
+import subprocess
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from support.servers import BIN
+from towpath.cli.main import main
+
+ROOT = Path(__file__).parents[2]
+ID_AND_TEXT = [{"name": "id", "type": "integer"}, {"name": "v", "type": "string"}]
+RUN = ("run", "job", "--blocks", "blocks.yaml", "--json")
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def state(self):
+        return json.loads(self.out)["state"]
+
+    @property
+    def counts(self):
+        """Read, written, rejected, filtered."""
+        return tuple(value for name, value in json.loads(self.out).items() if name != "state")
+
+
+class Project:
+    def __init__(self, folder, warehouse, slack_url):
+        self.folder = folder
+        self.warehouse = warehouse
+        self.blocks = {}
+        (folder / "landing").mkdir()
+        self.add_blocks(
+            landing={"type": "local-file-system", "basepath": "landing"},
+            alerts={"type": "slack-incoming-webhook", "url": slack_url},
+            **warehouse.blocks,
+        )
+
+    def add_blocks(self, **blocks):
+        self.blocks |= blocks
+        self.write("blocks.yaml", yaml.safe_dump(self.blocks))
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def land(self, **files):
+        """land(a="1,x") writes landing/a.csv, under the header id,v."""
+        for name, rows in files.items():
+            self.write(f"landing/{name}.csv", f"id,v\n{rows}\n")
+
+    def pipeline(self, mode="replace", into=None, name="job", **keys):
+        destination = {"database": "warehouse", "table": self.warehouse.table, "mode": mode} | (into or {})
+        usual = {
+            "flow": "load-files",
+            "source": {"store": "landing"},
+            "columns": ID_AND_TEXT,
+            "destination": destination,
+        }
+        self.write(f"deployments/{name}.yaml", yaml.safe_dump(usual | keys, sort_keys=False, allow_unicode=True))
+
+    def towpath(self, *arguments):
+        out, err = io.StringIO(), io.StringIO()
+        with redirect_stdout(out), redirect_stderr(err):
+            status = main(list(arguments))
+        os.environ.pop("TOWPATH_BLOCKS", None)
+        return Result(status, out.getvalue(), err.getvalue())
+
+    def run(self, *flags):
+        result = self.towpath(*RUN, *flags)
+        assert result.status == 0, result.err
+        return result
+
+    def fail(self, *flags, status=1):
+        """What a run that must fail says."""
+        result = self.towpath(*RUN, *flags)
+        assert (result.status, result.state) == (status, "failed"), result.err
+        return result.err
+
+    def start(self, *arguments):
+        """As a process of its own."""
+        return subprocess.Popen(
+            [BIN / "towpath", *(arguments or RUN)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )

@@ -1,0 +1,77 @@
+"""Each destination as the tests see it from outside. Their SQL says {s} for the test's own schema."""
+
+import uuid
+from decimal import Decimal
+
+import duckdb
+from google.api_core.exceptions import NotFound
+
+from support.google_cloud import PROJECT
+
+
+class Warehouse:
+    def __init__(self):
+        self.schema = f"s{uuid.uuid4().hex[:10]}"
+        self.table = f"{self.schema}.t"
+
+    def sql(self, text):
+        return [tuple(row) for row in self._run(text.replace("{s}", self.schema))]
+
+    def rows(self, columns="*"):
+        return self.sql(f"SELECT {columns} FROM {{s}}.t ORDER BY 1")
+
+    def create(self, definitions):
+        self.sql("CREATE SCHEMA {s}")
+        self.sql(f"CREATE TABLE {{s}}.t ({definitions.format(**self.types)})")
+
+    def state(self, table, columns):
+        return self.sql(f"SELECT {columns} FROM _towpath.{table} WHERE destination = '{self.table}' ORDER BY 1")
+
+    def columns(self):
+        """Of the table, or none if it is missing."""
+        where = "table_schema = '{s}' AND table_name = 't'"
+        found = self.sql(f"SELECT column_name FROM information_schema.columns WHERE {where} ORDER BY ordinal_position")
+        return [name for (name,) in found]
+
+
+class DuckDb(Warehouse):
+    types = {"text": "VARCHAR", "float": "DOUBLE"}
+
+    def __init__(self, path):
+        super().__init__()
+        self.path = path
+        self.blocks = {"warehouse": {"type": "duckdb-database", "path": str(path)}}
+
+    def _run(self, text):
+        with duckdb.connect(self.path, config={"autoinstall_known_extensions": False}) as connection:
+            result = connection.sql(text)
+            return (
+                []
+                if result is None
+                else zip(*(column.to_pylist() for column in result.to_arrow_table().columns), strict=True)
+            )
+
+
+class BigQuery(Warehouse):
+    types = {"text": "STRING", "float": "FLOAT64"}
+
+    def __init__(self, proxy, key):
+        super().__init__()
+        self.proxy, self.client = proxy, proxy.client
+        self.blocks = {
+            "gcp": {"type": "gcp-credentials", "service_account_file": str(key)},
+            "warehouse": {"type": "bigquery-warehouse", "gcp_credentials": "gcp"},
+        }
+
+    def _run(self, text):
+        rows = self.client.query(text, job_retry=None).result()
+        return [[value.normalize() if isinstance(value, Decimal) else value for value in row.values()] for row in rows]
+
+    def columns(self):
+        try:
+            return [field.name for field in self.client.get_table(f"{PROJECT}.{self.table}").schema]
+        except NotFound:
+            return []
+
+    def staging_tables(self):
+        return [table for table in self.client.list_tables("_towpath") if table.table_id.startswith("stage_")]

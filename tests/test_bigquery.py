@@ -1,0 +1,149 @@
+"""BigQuery's own rules, and what happens when its replies go wrong."""
+
+import datetime as dt
+import gzip
+import uuid
+
+import pytest
+from google.auth.credentials import AnonymousCredentials
+from google.cloud import bigquery, storage
+
+from support.google_cloud import PROJECT, google_error, sql_of
+from support.project import ROOT
+from support.web import HANG_UP
+from towpath.cli import samples
+
+pytestmark = pytest.mark.destinations("bigquery")
+
+
+def is_commit(request):
+    return "COMMIT" in sql_of(request) and "loads" in sql_of(request)
+
+
+def is_upload(request):
+    return "/upload/" in request.path
+
+
+def once(matches, reply):
+    left = [reply]
+    return lambda request: left.pop()(request) if left and matches(request) else None
+
+
+def test_the_example_pipeline_from_gcs(project, warehouse, gcs_emulator, monkeypatch, slack):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs_emulator)
+    bucket = storage.Client(PROJECT, AnonymousCredentials()).create_bucket(uuid.uuid4().hex)
+    project.add_blocks(landing={"type": "gcs-bucket", "bucket": bucket.name, "gcp_credentials": "gcp"})
+    project.write("deployments/job.yaml", (ROOT / "deployments/customers.yaml").read_text())
+    samples.write_customers(project.folder / "made")
+    for file in (project.folder / "made").iterdir():
+        bucket.blob(f"data/{file.name}").upload_from_filename(file)
+
+    assert project.run().counts == (1000, 1000, 0, 0)
+    assert project.run().state == "nothing-new"
+    bucket.blob("data/z.csv.gz").upload_from_string(gzip.compress(b"other\n1\n"))
+    project.fail()
+
+    (row,) = warehouse.sql("SELECT * FROM raw.customers WHERE customer_id = 'CS000003'")
+    assert row == (
+        "CS000003",
+        "1",
+        "女性",
+        dt.date(1965, 10, 6),
+        None,
+        "111-0303",
+        "S13004",
+        "20250401",
+        "0-00000000-0",
+    )
+    assert warehouse.client.get_dataset("raw").location == "us-central1"
+    (message,) = slack.texts
+    assert "data/z.csv.gz" in message and "raw.customers was not changed" in message
+
+
+@pytest.mark.parametrize("step", [is_upload, is_commit])
+def test_a_lost_reply_does_not_run_a_job_twice(project, warehouse, step):
+    warehouse.proxy.fault = once(step, lambda request: warehouse.proxy.forward(request) and HANG_UP)
+    project.pipeline("append")
+    project.land(a="1,a")
+    assert project.run().counts == (1, 1, 0, 0)
+    assert warehouse.rows() == [(1, "a")]
+    assert not warehouse.staging_tables()
+
+
+@pytest.mark.parametrize(
+    ("reason", "message"),
+    [("rateLimitExceeded", "slow down"), ("invalidQuery", "Transaction is aborted due to concurrent update against t")],
+)
+def test_a_job_that_failed_in_passing_runs_again_under_a_new_id(project, warehouse, reason, message):
+    def failed(request):
+        error = {"reason": reason, "message": message}
+        return 200, request.json | {"status": {"state": "DONE", "errorResult": error, "errors": [error]}}
+
+    warehouse.proxy.fault = once(is_commit, failed)
+    project.pipeline("append")
+    project.land(a="1,a")
+    project.run()
+    assert len({each.json["jobReference"]["jobId"] for each in warehouse.proxy.requests if is_commit(each)}) == 2
+    assert warehouse.rows() == [(1, "a")]
+
+
+def test_a_spent_quota_stops_the_run_and_googles_text_stays_out_of_slack(project, warehouse, slack):
+    warehouse.proxy.fault = lambda request: (
+        google_error(403, "quotaExceeded", "PRIVATE") if is_upload(request) else None
+    )
+    project.pipeline(alert="alerts")
+    project.land(a="1,a")
+    assert "quota" in project.fail()
+    assert sum(map(is_upload, warehouse.proxy.requests)) == 1
+    assert "quota" in slack.texts[0] and "PRIVATE" not in slack.texts[0]
+
+
+def test_a_crash_between_creating_a_table_and_filling_it_loses_no_file(project, warehouse):
+    project.pipeline("append")
+    project.land(a="1,a")
+    project.run()
+    warehouse.sql("DROP TABLE {s}.t")
+    filling = f"INSERT INTO `{PROJECT}.{warehouse.table}`"
+    warehouse.proxy.fault = once(lambda request: filling in sql_of(request), lambda _: google_error(400, "invalid"))
+    project.fail()
+    project.run()
+    assert warehouse.rows() == [(1, "a")]
+
+
+def test_replace_keeps_partitioning_and_descriptions(project, warehouse):
+    columns = [{"name": "id", "type": "integer"}, {"name": "v", "type": "date"}]
+    project.pipeline(into={"partition_by": "V", "partition_unit": "month", "cluster_by": "id"}, columns=columns)
+    project.land(a="1,2026-01-05")
+    project.run()
+    table = warehouse.client.get_table(warehouse.table)
+    table.schema = [bigquery.SchemaField("id", "INT64", description="kept"), table.schema[1]]
+    warehouse.client.update_table(table, ["schema"])
+    project.land(a="2,2026-01-06")
+    project.run()
+    table = warehouse.client.get_table(warehouse.table)
+    assert (table.time_partitioning.field, table.time_partitioning.type_) == ("v", "MONTH")
+    assert (table.clustering_fields, table.schema[0].description) == (["id"], "kept")
+    assert warehouse.rows("id") == [(2,)]
+
+
+def test_each_location_has_its_own_record_and_staging_expires(project, warehouse):
+    project.pipeline("append", {"location": "asia-northeast1"})
+    project.land(a="1,a")
+    project.run()
+    created = [
+        each.json for each in warehouse.proxy.requests if each.method == "POST" and each.path.endswith("/tables")
+    ]
+    stages = [table for table in created if table["tableReference"]["tableId"].startswith("stage_")]
+    assert {table["tableReference"]["datasetId"] for table in stages} == {"_towpath_asia_northeast1"}
+    assert all("expirationTime" in table for table in stages)
+    project.pipeline("append")
+    assert project.run().state == "nothing-new"
+    project.pipeline("append", {"location": "EU"})
+    assert "is in asia-northeast1" in project.fail()
+
+
+def test_a_name_that_bigquery_refuses_is_named_before_any_upload(project, warehouse):
+    project.pipeline(columns=[])
+    project.write("landing/a.csv", "price (yen)\n1\n")
+    assert "price (yen)" in project.fail()
+    assert not any(map(is_upload, warehouse.proxy.requests))

@@ -1,0 +1,71 @@
+import datetime as dt
+import hmac
+import sys
+
+import pytest
+
+
+def test_filters_run_in_order_with_the_date(project, warehouse):
+    filters = [
+        {"rename": {"V": "name"}},
+        {"add": {"twice": "id * 2", "more": "twice + 1", "day": ":date", "note": "':date'"}},
+        {"where": "twice > 2 AND name LIKE '%b%'"},
+        {"select": ["name", "more", "day", "note"]},
+    ]
+    project.pipeline(filters=filters)
+    project.land(a="1,b\n2,b\n3,")
+    assert project.run("--date", "2026-01-05").counts == (3, 1, 0, 2)
+    assert warehouse.rows() == [("b", 5, dt.date(2026, 1, 5), ":date")]
+    assert project.run("--date", "2026-01-05").state == "nothing-new"
+    assert project.run("--date", "2026-01-06").state == "loaded"
+
+
+@pytest.mark.parametrize("key", ["0123", "k" * 100])
+def test_hash_is_hmac_and_its_input_is_kept_nowhere(project, warehouse, key):
+    project.add_blocks(pepper={"type": "secret", "value": key})
+    project.pipeline(filters=[{"hash": {"columns": ["v"], "key": "pepper"}}], format={"max_bad_rows": 1})
+    project.land(a="1,é@PRIVATE\n2,\nx,PRIVATE")
+    project.run()
+    assert warehouse.rows() == [(1, hmac.new(key.encode(), "é@PRIVATE".encode(), "sha256").hexdigest()), (2, None)]
+    assert b"PRIVATE" not in warehouse.path.read_bytes()
+
+
+def test_a_filter_that_fails_on_a_row_names_its_line(project):
+    project.pipeline(filters=[{"where": "id > 1"}, {"add": {"n": "CAST(v AS INTEGER)"}}])
+    project.land(a="1,x\n2,2\n3,x\n4,4")
+    assert "a.csv, line 4: the filter" in project.fail()
+
+
+def write_filter(project, body, mark="@towpath.python_filter"):
+    sys.modules.pop("own_filters", None)
+    project.write("own_filters.py", f"import towpath\n{mark}\ndef step(frame):\n    {body}\n")
+    project.pipeline(filters=[{"python": "own_filters:step"}])
+
+
+def test_a_python_filter_keeps_large_integers_and_its_code_counts_as_a_change(project, warehouse):
+    project.land(a="9007199254740993,a\n,b\n3,c")
+    write_filter(project, "print('hello'); return frame[frame.v != 'c']")
+    assert project.run().counts == (3, 2, 0, 1)
+    assert warehouse.rows() == [(9007199254740993, "a"), (None, "b")]
+    write_filter(project, "return frame.assign(v=frame.v.str.upper()).tail(1)")
+    project.run()
+    assert warehouse.rows() == [(3, "C")]
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("return None", "must return a DataFrame"),
+        ("return frame.iloc[[0, 0]]", "more rows"),
+        ("1 / 0", "ZeroDivisionError"),
+    ],
+)
+def test_a_python_filter_that_misbehaves_is_named(project, body, words):
+    project.land(a="1,a")
+    write_filter(project, body)
+    assert words in project.fail()
+
+
+def test_an_unmarked_function_is_not_called(project):
+    write_filter(project, "return frame", mark="")
+    assert "must be marked" in project.fail(status=2)

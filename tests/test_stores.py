@@ -1,0 +1,84 @@
+import gzip
+import uuid
+
+import boto3
+import pytest
+from google.auth.credentials import AnonymousCredentials
+from google.cloud import storage
+
+from support.web import answering
+from towpath.errors import StalePlanError
+from towpath.stores.base import fetch, matching
+from towpath.stores.gcs import GcsStore
+from towpath.stores.local import LocalStore
+from towpath.stores.s3 import S3Store
+
+AWS = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy", "region_name": "us-east-1"}
+
+
+@pytest.fixture
+def s3(s3_emulator):
+    client, bucket = boto3.client("s3", endpoint_url=s3_emulator, **AWS), uuid.uuid4().hex
+    client.create_bucket(Bucket=bucket)
+    return client, bucket
+
+
+def test_s3_through_the_stock_block_with_more_than_a_page(project, warehouse, s3, s3_emulator):
+    client, bucket = s3
+    client.put_object(Bucket=bucket, Key="root/in/folder/", Body=b"")
+    client.put_object(Bucket=bucket, Key="in/elsewhere.csv", Body=b"id,v\n0,\n")
+    for number in range(1_002):
+        client.put_object(Bucket=bucket, Key=f"root/in/{number:04} 売+.csv", Body=f"id,v\n{number},\n".encode())
+    project.add_blocks(
+        aws={"type": "aws-credentials", **AWS, "aws_client_parameters": {"endpoint_url": s3_emulator}},
+        landing={"type": "s3-bucket", "bucket_name": bucket, "bucket_folder": "root", "credentials": "aws"},
+    )
+    project.pipeline("append", source={"store": "landing", "path": "in/*0 *"})
+    project.run()
+    assert warehouse.rows("id") == [(number,) for number in range(0, 1_002, 10)]
+    assert project.run().state == "nothing-new"
+    project.add_blocks(landing={"type": "s3-bucket", "bucket_name": "missing", "credentials": "aws"})
+    assert "NoSuchBucket" in project.fail()
+
+
+def test_s3_reads_are_pinned(s3, tmp_path):
+    client, bucket = s3
+    client.put_object(Bucket=bucket, Key="a", Body=b"old")
+    (listed,) = matching(store := S3Store(client, bucket), "")
+    client.put_object(Bucket=bucket, Key="a", Body=b"new")
+    with pytest.raises(StalePlanError):
+        fetch(store, listed, tmp_path)
+
+
+def test_local_reads_are_pinned(tmp_path):
+    (tmp_path / "a").write_text("old")
+    (listed,) = matching(store := LocalStore(tmp_path), "")
+    fetched = fetch(store, listed, tmp_path)
+    (tmp_path / "a").write_text("newer")
+    assert not fetched.is_intact()
+    with pytest.raises(StalePlanError):
+        fetch(store, listed, tmp_path)
+
+
+def test_gcs_pages_pins_and_does_not_transcode(tmp_path):
+    """Scripted, because the emulator does none of these."""
+    packed = gzip.compress(b"id,v\n")
+    pages = {
+        None: {"items": [{"name": "top/b", "size": "9", "generation": "2"}], "nextPageToken": "empty"},
+        "empty": {"nextPageToken": "last"},
+        "last": {"items": [{"name": "top/a", "size": str(len(packed)), "generation": "7"}]},
+    }
+
+    def gcs(request):
+        if request.path.endswith("/o"):
+            return 200, pages[request.query.get("pageToken")]
+        if request.path.endswith("top%2Fa") and request.query["generation"] == "7":
+            return 200, packed, {"Content-Encoding": "gzip"}
+        return 404, {}
+
+    with answering(gcs) as url:
+        store = GcsStore(storage.Client("p", AnonymousCredentials(), client_options={"api_endpoint": url}), "b", "top")
+        first, overwritten = matching(store, "")
+        assert fetch(store, first, tmp_path).path.read_bytes() == packed
+        with pytest.raises(StalePlanError):
+            fetch(store, overwritten, tmp_path)
