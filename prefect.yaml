@@ -1,7 +1,8 @@
 name: towpath
 
-# The flows are installed with the package, so a worker has nothing to pull.
-pull: []
+# The flows are installed with the package. With no step here, Prefect would copy the worker's folder for each run.
+pull:
+- prefect.deployments.steps.set_working_directory: {directory: .}
 
 deployments:  # written by `towpath sync` from deployments/*.yaml
 - name: customers

@@ -17,7 +17,7 @@ from towpath.errors import ConfigError, nearest
 if TYPE_CHECKING:
     from prefect.blocks.core import Block
 
-# Made absolute, because a worker runs each flow in a fresh folder.
+# Made absolute, because a worker may run in another folder.
 _LOCAL_PATHS = {"local-file-system": "basepath", "duckdb-database": "path"}
 
 

@@ -84,6 +84,7 @@ def slack():
 @pytest.fixture
 def project(tmp_path, monkeypatch, prefect_api, warehouse, slack):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     return Project(tmp_path, warehouse, slack.url + "/hook-secret")
 
 

@@ -59,7 +59,7 @@ def test_sync_rewrites_the_deployments_alone(project):
 
 def test_a_deployment_runs_from_saved_blocks(project, warehouse, prefect_api, slack):
     pool = uuid.uuid4().hex
-    template = {"job_configuration": {}, "variables": {"type": "object", "properties": {}}}
+    template = {"job_configuration": {"env": "{{ env }}"}, "variables": {"properties": {"env": {"type": "object"}}}}
     httpx.post(f"{prefect_api}/work_pools/", json={"name": pool, "type": "process", "base_job_template": template})
     project.pipeline(schedule="0 0 1 1 *", timezone="Asia/Tokyo", alert="alerts", work_pool=pool)
     project.land(a="1,a")
@@ -70,7 +70,9 @@ def test_a_deployment_runs_from_saved_blocks(project, warehouse, prefect_api, sl
     assert deployment["schedules"][0]["schedule"]["timezone"] == "Asia/Tokyo"
     assert "hook-secret" not in str(deployment)
     run = httpx.post(f"{prefect_api}/deployments/{deployment['id']}/create_flow_run", json={}).json()
-    subprocess.run([BIN / "prefect", "flow-run", "execute", run["id"]], check=True, capture_output=True, cwd="/")
+    elsewhere = project.write("worker/empty", "").parent
+    done = subprocess.run([BIN / "prefect", "flow-run", "execute", run["id"]], capture_output=True, cwd=elsewhere)
+    assert done.returncode == 0 and b"Downloading flow code" not in done.stdout + done.stderr
     assert warehouse.rows() == [(1, "a")]
 
     project.write(
@@ -80,8 +82,7 @@ def test_a_deployment_runs_from_saved_blocks(project, warehouse, prefect_api, sl
     run = httpx.post(
         f"{prefect_api}/deployments/{deployment['id']}/create_flow_run", json={"parameters": parameters}
     ).json()
-    environment = os.environ | {"PYTHONPATH": str(project.folder)}
-    subprocess.run([BIN / "prefect", "flow-run", "execute", run["id"]], capture_output=True, env=environment)
+    subprocess.run([BIN / "prefect", "flow-run", "execute", run["id"]], capture_output=True)
     (text,) = slack.texts
     assert "job crashed" in text and f"{warehouse.table} was not changed" in text
 

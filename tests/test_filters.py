@@ -48,7 +48,8 @@ def test_a_python_filter_keeps_large_integers_and_its_code_counts_as_a_change(pr
     assert project.run().counts == (3, 2, 0, 1)
     assert warehouse.rows() == [(9007199254740993, "a"), (None, "b")]
     write_filter(project, "return frame.assign(v=frame.v.str.upper()).tail(1)")
-    project.run()
+    with project.start() as run:  # the real command, which imports pandas late
+        assert run.wait() == 0, run.stderr.read()
     assert warehouse.rows() == [(3, "C")]
 
 

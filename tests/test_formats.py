@@ -30,7 +30,8 @@ def workbook_of(**sheets):
 
 
 def test_jsonl_keeps_numbers_and_documents_as_written(tmp_path):
-    text = '{"N": 12345678901234567.89, "v": 1.50, "j": {"a": [1.0]}}\r\n\n{"n": "1", "v": "a\\n\\u00e9", "j": "x", "z": 1}\n{"n": null}'
+    text = '{"N": 12345678901234567.89, "v": 1.50, "j": {"a": [1.0]}}\r\n\n'
+    text += '{"n": "1", "v": "a\\n\\u00e9", "j": "x", "z": 1}\n{"n": null}'
     columns = {"n": "decimal(20,2)", "v": "string", "j": "json"}
     assert rows_of(tmp_path, text, columns, type="jsonl") == [
         (Decimal("12345678901234567.89"), "1.50", '{"a": [1.0]}'),

@@ -59,7 +59,7 @@ CASES = [
     ("date", {"format": "%d %b %y"}, {"5 JAN 26": DAY, "05 January 26": DAY, "31 Apr 26": BAD, "2026-01-05": BAD}),
     ("date", {"format": "%Y%m%d"}, {"20260105": DAY, "2026115": BAD}),
     ("date", {"format": "%Y-%j"}, {"2026-005": DAY, "2026-366": BAD, "2024-366": dt.date(2024, 12, 31)}),
-    ("date", {"format": "%Y-%m-05"}, {"2026-01-05": DAY, "2026-01-06": BAD}),
+    ("date", {"format": "%F 00"}, {"2026-01-05 00": DAY, "2026-01-05 01": BAD}),
     ("time", {}, {"9:05": dt.time(9, 5), "12:00:01.5 AM": dt.time(0, 0, 1, 500_000), "24:00": BAD, "10:00Z": BAD}),
     (
         "datetime",

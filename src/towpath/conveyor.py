@@ -12,25 +12,23 @@ WORKERS = min(os.cpu_count() or 1, 6)
 
 
 class Conveyor(Generic[T]):
-    """A bounded queue that either side can close, so that neither waits for one that has failed.
+    """Passes one item at a time from hand to hand. Either side can close it, so neither waits for one that failed.
 
     Closing says nothing about success: whoever reads to the end must then ask how the writer fared.
     """
 
-    def __init__(self, room: int = 1) -> None:
+    def __init__(self) -> None:
         self._items: deque[T] = deque()
-        self._room = room
         self._closed = False
         self._changed = threading.Condition()
 
     def put(self, item: T) -> bool:
-        """Waits for room. False if nobody will take the item."""
+        """Waits until the item is taken. False if it never will be."""
         with self._changed:
-            self._changed.wait_for(lambda: self._closed or len(self._items) < self._room)
-            if not self._closed:
-                self._items.append(item)
-                self._changed.notify_all()
-            return not self._closed
+            self._items.append(item)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._closed or not self._items)
+            return not self._items
 
     def close(self) -> None:
         with self._changed:
@@ -41,7 +39,7 @@ class Conveyor(Generic[T]):
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._closed or self._items)
-                if not self._items:
+                if self._closed:
                     return
                 item = self._items.popleft()
                 self._changed.notify_all()

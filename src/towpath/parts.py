@@ -1,14 +1,18 @@
 """What the steps of a load hand to each other."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 
 import pyarrow as pa
 
 from towpath.errors import counted
 from towpath.values.arrays import Numbers
 
-PART_BYTES = 32 * 2**20
+
+def part_sizes() -> Iterator[int]:
+    """In bytes. Small at first, so that loading starts early; then large, since each part costs a task run or two."""
+    return chain([8 * 2**20, 24 * 2**20], repeat(56 * 2**20))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import duckdb
 from local_bigquery.cli import main
+from local_bigquery.jobs import load
 from local_bigquery.sql.dialect import FUNCTIONS
 
 connect = duckdb.connect
@@ -26,5 +27,6 @@ def connect_offline(*arguments, config=None, **options):
 
 
 FUNCTIONS[:] = [path for path in FUNCTIONS if path.stem != "geography"]  # which would download another
+load._decoded = lambda sql, field: sql  # it would take Parquet's bytes for base64, as it rightly does a CSV's
 duckdb.connect = connect_offline
 main()

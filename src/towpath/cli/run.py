@@ -17,6 +17,8 @@ def main(options: Namespace) -> int:
     summary, status = Summary(failed=True), 1
     try:
         pipeline = read_pipeline(find_pipeline(options.pipeline))
+        if not any(step.python for step in pipeline.filters):
+            _spare_pandas()
         with prefect_api(), redirect_stdout(sys.stderr):  # a Python filter may print
             summary, status = run(pipeline, options.date, options.full_refresh)
     finally:
@@ -34,3 +36,20 @@ def run(pipeline: LoadFiles, date: dt.date | None = None, full_refresh: bool = F
     except RunFailedError as error:
         print(*dict.fromkeys(each.in_full() for each in error.errors), sep="\n", file=sys.stderr)
         return error.summary, error.exit_status
+
+
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def _spare_pandas() -> None:
+    """pyarrow imports pandas, for a third of a second, to ask whether its first value is a Series. It asks once."""
+    import pyarrow as pa
+
+    sys.meta_path.insert(0, hider := _NoPandas())
+    try:
+        pa.scalar(0)
+    finally:
+        sys.meta_path.remove(hider)

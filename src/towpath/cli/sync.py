@@ -12,7 +12,14 @@ from towpath.errors import ConfigError, counted
 from towpath.values.names import repeated
 
 PROJECT = Path("prefect.yaml")
-_NEW = "name: towpath\n\n# The flows are installed with the package, so a worker has nothing to pull.\npull: []\n\n"
+_NEW = """\
+name: towpath
+
+# The flows are installed with the package. With no step here, Prefect would copy the worker's folder for each run.
+pull:
+- prefect.deployments.steps.set_working_directory: {directory: .}
+
+"""
 _HEADING = "deployments:  # written by `towpath sync` from deployments/*.yaml\n"
 
 

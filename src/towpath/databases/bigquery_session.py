@@ -134,7 +134,7 @@ class BigQuerySession:
         staged = self._staging.tables.get(table.strip("`"))
         fields = [schema_field(column, staged=staged is not None) for column in columns]
         if staged is not None:
-            staged += fields
+            self._staging.tables[table.strip("`")] = pa.unify_schemas([staged, columns])
         found = self._get("table", table)
         known = {fold(field.name) for field in found.schema}
         found.schema = [*found.schema, *(field for field in fields if fold(field.name) not in known)]
@@ -142,7 +142,7 @@ class BigQuerySession:
             self._client.update_table(found, ["schema"], **REQUEST)
 
     def scratch(self, columns: pa.Schema) -> str:
-        return quote(self._staging.create(staged_fields(columns)))
+        return quote(self._staging.create(staged_fields(columns), columns))
 
     def from_scratch(self, sql: str, type: pa.DataType) -> str:
         return from_staged(sql, type)
@@ -151,9 +151,8 @@ class BigQuerySession:
         found = self._get("table", self.table)
         old = list(found.schema) if found else []
         known = {fold(field.name) for field in old}
-        table = quote(
-            self._staging.create(old + [schema_field(each) for each in columns if fold(each.name) not in known])
-        )
+        new = [schema_field(column) for column in columns if fold(column.name) not in known]
+        table = quote(self._staging.create(old + new, columns))
         if old and copy_rows:
             names = ", ".join(quote(field.name) for field in old)
             self._jobs.query(f"INSERT INTO {table} ({names}) SELECT {names} FROM {self.table}")

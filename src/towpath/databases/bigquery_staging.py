@@ -26,20 +26,21 @@ class Staging:
         self._client = client
         self._jobs = jobs
         self._dataset = dataset
-        self.tables: dict[str, list[bigquery.SchemaField]] = {}
+        self.tables: dict[str, pa.Schema] = {}
         self._open: tuple[str, IO[bytes], parquet.ParquetWriter] | None = None
 
-    def create(self, fields: list[bigquery.SchemaField]) -> str:
+    def create(self, fields: list[bigquery.SchemaField], columns: pa.Schema) -> str:
         name = f"{self._dataset}.stage_{uuid.uuid4().hex}"
         table = bigquery.Table(name, fields)
         table.expires = dt.datetime.now(dt.UTC) + LIFETIME
-        self.tables[name] = fields
+        self.tables[name] = columns
         with google_errors(f"Creating a staging table in {self._dataset}"):
             self._client.create_table(table, exists_ok=True, **REQUEST)
         return name
 
     def write(self, table: str, rows: pa.Table) -> None:
-        rows = plain_table(rows)
+        """The file gets every column of the table, with NULL in those that the rows lack."""
+        rows = plain_table(pa.concat_tables([self.tables[table].empty_table(), rows], promote_options="default"))
         if self._open and (self._open[0], self._open[2].schema) != (table, rows.schema):
             self.flush()
         if not self._open:
@@ -54,7 +55,7 @@ class Staging:
             (table, file, writer), self._open = self._open, None
             with file:
                 writer.close()
-                self._jobs.load(file, table, self.tables[table])
+                self._jobs.load(file, table, staged_fields(self.tables[table]))
 
     def close(self) -> None:
         if self._open:

@@ -85,6 +85,7 @@ class DuckDbFile:
         try:
             with duckdb_errors(f"Opening {self.path}"):
                 connection.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
+                connection.execute("SET write_buffer_row_group_count = 1")  # compress each as it fills
                 connection.execute(f"SET memory_limit = '{self.memory_limit}'; SET TimeZone = '{timezone}'")
             yield connection
         finally:

@@ -17,11 +17,11 @@ from towpath.databases.base import ForeignKey, Table, TableColumn, Target
 from towpath.databases.duckdb_file import DuckDbFile, arrow_type, duckdb_errors, sql_type
 from towpath.databases.transactional import TransactionalSession
 from towpath.errors import DataError
-from towpath.parts import PART_BYTES
 from towpath.sql import literal, quoted
 from towpath.values.arrays import plain_table
 
 _ROW_GROUP = 122_880
+_BATCH_BYTES = 48 * 2**20
 _writers: dict[Path, threading.Lock] = defaultdict(threading.Lock)  # DuckDB's file lock keeps other processes out
 
 
@@ -152,7 +152,7 @@ def _row_groups(parts: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
             while len(batch):
                 held.append(batch[: _ROW_GROUP - rows])
                 batch, rows, size = batch[len(held[-1]) :], rows + len(held[-1]), size + held[-1].nbytes
-                if rows == _ROW_GROUP or size > PART_BYTES:
+                if rows == _ROW_GROUP or size > _BATCH_BYTES:
                     yield pa.concat_batches(held)
                     held, rows, size = [], 0, 0
     if held:

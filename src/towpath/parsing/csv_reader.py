@@ -60,12 +60,15 @@ class CsvReader:
         self._layout, self._dialect = start.layout, Dialect.of(self._format, start.delimiter)
         self._header = start.header
         offset, data = start.offset, data[start.offset :]
-        finished = False
+        rest, finished = b"", False
         while data or not finished:
             if not finished:
                 more = next(blocks, None)
                 finished = more is None
-                data += b"\n" if more is None else more
+                more = b"\n" if more is None else more
+                # Joined only as far as the block's last line, so that usually the join is the one copy made.
+                end = last_line_end(more, len(more)) or len(more)
+                data, rest = b"".join([data, rest, memoryview(more)[:end]]), more[end:]
             end, is_strict = self._dialect.cut(data)
             if end:
                 if end > MAX_ROW_BYTES:
@@ -146,7 +149,7 @@ class CsvReader:
             csv.ReadOptions(use_threads=False, block_size=len(strict) + 1, column_names=map(str, range(layout.width))),
             csv.ParseOptions(
                 delimiter=self._dialect.delimiter.decode(),
-                quote_char=self._dialect.quote.decode() or False,
+                quote_char=(self._dialect.quote in strict and self._dialect.quote.decode()) or False,  # quicker without
                 newlines_in_values=True,
             ),
             csv.ConvertOptions(

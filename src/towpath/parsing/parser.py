@@ -15,7 +15,7 @@ from towpath.parsing.csv_reader import CsvReader
 from towpath.parsing.layout import Reading
 from towpath.parsing.raw import BadRow, Reader, Rows, typed
 from towpath.parsing.streams import FileError
-from towpath.parts import PART_BYTES, Part, Reject
+from towpath.parts import Part, Reject, part_sizes
 from towpath.stores.base import Fetched
 from towpath.values.arrays import Numbers
 
@@ -68,6 +68,7 @@ class _File:
 class _Pile:
     """Rows on their way to being a part."""
 
+    room: int
     batches: list[pa.RecordBatch] = field(default_factory=list)
     origins: list[Numbers] = field(default_factory=list)
     ignored: dict[str, None] = field(default_factory=dict)
@@ -82,6 +83,7 @@ class Parser:
         """A `sample` is the first stretch of rows alone, with its rejects."""
         self._reading = reading
         self._sample = sample
+        self._sizes = part_sizes()
         self._files: list[_File] = []
         self._next_origin = 0
         self._bad_rows = 0
@@ -89,7 +91,7 @@ class Parser:
     def parts(self, bundle: Sequence[Fetched]) -> Generator[Part, None, None]:
         """The last part, which may have no rows, carries the bundle's rejects."""
         files = [_File(fetched, _reader(fetched.path, self._reading)) for fetched in bundle]
-        pile = _Pile()
+        pile = _Pile(next(self._sizes))
         for file, rows in in_order(self._jobs(files)):
             if not self._files or file is not self._files[-1]:
                 file.first = self._next_origin
@@ -100,9 +102,9 @@ class Parser:
             self._count_bad(file, rows.bad)
             if rows.columns:
                 batch = pa.record_batch(list(rows.columns), [each.name for each in rows.layout.fields])
-                if pile.batches and (pile.size >= PART_BYTES or batch.schema != pile.batches[0].schema):
+                if pile.batches and (pile.size >= pile.room or batch.schema != pile.batches[0].schema):
                     yield self._part(pile)
-                    pile = _Pile()
+                    pile = _Pile(next(self._sizes))
                 pile.batches.append(batch)
                 pile.origins.append(rows.records + self._next_origin)
                 pile.ignored |= dict.fromkeys([*rows.layout.ignored, *rows.ignored])

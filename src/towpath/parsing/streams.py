@@ -89,7 +89,7 @@ def unpacked(path: Path, format: Format) -> Iterator[bytes]:
                 size += len(block)
                 check_expansion(size, path, format)
                 yield block
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, isal_zlib.error) as error:
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, isal_zlib.error) as error:  # type: ignore[misc]
         raise FileError(
             "cannot be unpacked: it is cut short, damaged or encrypted. Send it again.", str(error)
         ) from None
