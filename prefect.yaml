@@ -65,3 +65,128 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
         table: raw.customers
         mode: replace
         location: us-central1
+- name: keywords
+  description: New and changed keywords go from the application's PostgreSQL to the reporting one.
+  tags: []
+  entrypoint: towpath.flows.copy_query.copy_query
+  work_pool:
+    name: towpath
+  schedules:
+  - cron: 0 3 * * *
+    timezone: Asia/Seoul
+    active: true
+  parameters:
+    pipeline:
+      name: keywords
+      description: New and changed keywords go from the application's PostgreSQL to the reporting one.
+      schedule: 0 3 * * *
+      timezone: Asia/Seoul
+      alert: alerts
+      source:
+        database: app-db
+        query: SELECT id, keyword, created_at FROM extn.keyword
+        cursor: created_at
+      destination:
+        database: reporting-db
+        table: extn.keyword2
+        mode: merge
+        key:
+        - id
+- name: nps-report
+  description: The daily NPS in Redshift becomes a tab that colleagues read.
+  tags: []
+  entrypoint: towpath.flows.copy_query.copy_query
+  work_pool:
+    name: towpath
+  schedules:
+  - cron: 0 7 * * *
+    timezone: Asia/Seoul
+    active: true
+  parameters:
+    pipeline:
+      name: nps-report
+      description: The daily NPS in Redshift becomes a tab that colleagues read.
+      schedule: 0 7 * * *
+      timezone: Asia/Seoul
+      alert: alerts
+      source:
+        database: redshift
+        query: SELECT * FROM analytics.nps_summary ORDER BY day
+      destination:
+        workbook: reports
+        tab: NPS
+- name: targets
+  description: The sales targets that colleagues keep in a tab become a Redshift table.
+  tags: []
+  entrypoint: towpath.flows.load_sheet.load_sheet
+  work_pool:
+    name: towpath
+  schedules:
+  - cron: 30 * * * *
+    timezone: Asia/Seoul
+    active: true
+  parameters:
+    pipeline:
+      name: targets
+      description: The sales targets that colleagues keep in a tab become a Redshift table.
+      schedule: 30 * * * *
+      timezone: Asia/Seoul
+      alert: alerts
+      source:
+        workbook: reports
+        tab: Targets
+      columns:
+      - name: store
+        type: string
+      - name: month
+        type: date
+      - name: target
+        type: decimal(12,2)
+      checks:
+        unique_key:
+        - store
+        - month
+      destination:
+        database: redshift
+        table: plan.targets
+        mode: replace
+- name: uploads
+  description: Each {dataset}/{table}/{name}.gz that is uploaded to S3 is appended to that table.
+  tags: []
+  entrypoint: towpath.flows.route_files.route_files
+  work_pool:
+    name: towpath
+  schedules:
+  - cron: '* * * * *'
+    timezone: UTC
+    active: true
+  parameters:
+    pipeline:
+      name: uploads
+      description: Each {dataset}/{table}/{name}.gz that is uploaded to S3 is appended to that table.
+      schedule: '* * * * *'
+      alert: alerts
+      source:
+        store: uploads
+        queue: upload-events
+      format:
+        header: false
+        trim: true
+      routes:
+      - match: ^shop/members/.+\.gz$
+        columns:
+        - name: id
+          type: integer
+        - name: family_name
+          type: string
+        - name: first_name
+          type: string
+        destination:
+          database: warehouse
+          table: shop.members
+          mode: append
+      - match: ^(?P<dataset>[^/]+)/(?P<table>[^/]+)/.+\.gz$
+        destination:
+          database: warehouse
+          table: '{dataset}.{table}'
+          mode: append

@@ -89,3 +89,13 @@ ORDERS = Shape(
     dropped=(),
     summed="quantity",
 )
+KEYWORDS = Shape(
+    "keywords",
+    {
+        "id": ("integer", "i"),
+        "keyword": ("string", pick(1, "검색어 ", "keyword ", "検索 ") + f" || {digits(2, 6)}"),
+        "created_at": ORDERS.columns["placed_at"],
+    },
+    dropped=(),
+    summed="id",
+)

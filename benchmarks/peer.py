@@ -11,14 +11,23 @@ import dlt
 CHUNK_ROWS = 200_000
 
 
-def load(job):
+def source_of(job):
+    if "database" in job:
+        from dlt.sources.sql_database import sql_database
+
+        options = {"backend": "connectorx", "chunk_size": CHUNK_ROWS, "backend_kwargs": {"conn": job["database"]}}
+        return sql_database(job["database"], schema="source", **options)
     from dlt.sources.filesystem import filesystem, read_csv_duckdb
 
     source = filesystem(job["folder"], file_glob="*.gz") | read_csv_duckdb(use_pyarrow=True, chunk_size=CHUNK_ROWS)
-    source.add_map(lambda rows: rows.drop_columns(job["dropped"]))
-    destination = dlt.destinations.duckdb(job["duckdb"])
+    return source.add_map(lambda rows: rows.drop_columns(job["dropped"])).with_name("t")
+
+
+def load(job):
+    ((kind, place),) = job["into"].items()
+    destination = getattr(dlt.destinations, kind)(place)
     pipeline = dlt.pipeline("peer", pipelines_dir="dlt-work", destination=destination, dataset_name="raw")
-    pipeline.run(source, table_name="t", write_disposition="replace", loader_file_format="parquet")
+    pipeline.run(source_of(job), write_disposition="replace", loader_file_format="parquet")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,14 @@ ROLES = {
     "database": {
         "duckdb-database": "towpath.blocks.types:DuckDbDatabase",
         "bigquery-warehouse": "prefect_gcp:BigQueryWarehouse",
+        "sqlalchemy-connector": "prefect_sqlalchemy:SqlAlchemyConnector",
+        "redshift-warehouse": "towpath.blocks.aws_types:RedshiftWarehouse",
     },
+    "workbook": {
+        "excel-workbook": "towpath.blocks.types:ExcelWorkbook",
+        "google-sheet": "towpath.blocks.google_types:GoogleSheet",
+    },
+    "queue": {"sqs-queue": "towpath.blocks.aws_types:SqsQueue"},
     "Slack webhook": {"slack-incoming-webhook": "prefect_slack:SlackWebhook"},
     "secret": {"secret": "prefect.blocks.system:Secret"},
     "credentials": {

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from prefect.blocks.core import Block
 
 # Made absolute, because a worker may run in another folder.
-_LOCAL_PATHS = {"local-file-system": "basepath", "duckdb-database": "path"}
+_LOCAL_PATHS = {"local-file-system": "basepath", "duckdb-database": "path", "excel-workbook": "path"}
 
 
 class BlocksFile:
@@ -63,6 +63,10 @@ class BlocksFile:
         slug, where = self.type_of(name), f"{self.path}: {name}"
         kind = block_class(slug)
         given = {key: _expanded(value, where) for key, value in self._entries[name].items() if key != "type"}
+        if isinstance(url := given.get("connection_info"), str):
+            from towpath.blocks.connectors import components
+
+            given["connection_info"] = components(url, where)
         fields = self._fields(kind, given, where)
         if isinstance(path := fields.get(_LOCAL_PATHS.get(slug, "")), str):
             fields[_LOCAL_PATHS[slug]] = str(Path(path).expanduser().resolve())

@@ -11,12 +11,14 @@ from pydantic import BaseModel, ValidationError
 
 from towpath.blocks import resolve
 from towpath.config.base import complaints
-from towpath.config.files import FLOWS
-from towpath.config.pipelines import LoadFiles
+from towpath.config.destinations import TableDestination
+from towpath.config.files import FLOWS, AnyPipeline
+from towpath.config.route_files import RouteFiles
 from towpath.errors import TowpathError, listed
+from towpath.publishing.delivery import Origin
 from towpath.slack import Alert, send
 from towpath.summary import RunFailedError
-from towpath.tasks.job import load_of
+from towpath.tasks.job import Adapters, Job
 
 
 def tell_slack(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
@@ -56,16 +58,26 @@ def _alert(flow: str, given: dict[str, Any], flow_run: FlowRun, state: State[Any
     return Alert(title, cause, _effect(pipeline, date, flow_run, error), link)
 
 
-def _effect(pipeline: LoadFiles, date: dt.date | None, flow_run: FlowRun, error: object) -> str:
-    scheduled = flow_run.auto_scheduled and date is None
-    days = pipeline.days(date or pipeline.date_at(flow_run.expected_start_time, scheduled=scheduled), scheduled)
-    tables = listed(dict.fromkeys(pipeline.destination.table_on(day) for day in days))
+def _effect(pipeline: AnyPipeline, date: dt.date | None, flow_run: FlowRun, error: object) -> str:
+    if isinstance(pipeline, RouteFiles):
+        changed = error.summary.changed if isinstance(error, RunFailedError) else ""
+        return (
+            f"{changed and f'Other files were loaded into {changed}. '}Files that are not loaded wait for the next run."
+        )
+    scheduled, adapters = flow_run.auto_scheduled and date is None, Adapters()
+    jobs = [
+        Job(pipeline, pipeline.timezone, Origin(pipeline.name, str(flow_run.id), day), adapters, filling)
+        for day in pipeline.days(date or pipeline.date_at(flow_run.expected_start_time, scheduled=scheduled), scheduled)
+        for filling in pipeline.fillings
+    ]
+    names = listed(dict.fromkeys(map(str, jobs)))
     if isinstance(error, RunFailedError) and not error.in_doubt:
         changed = error.summary.changed
+    elif not isinstance(pipeline.destination, TableDestination):
+        return f"{names} is either as it was or wholly new."
     else:
         try:
-            loads = [load_of(pipeline, day, str(flow_run.id)) for day in days]
-            changed = listed({each.target.name for each in loads if each.read_record(objects=False).own})
+            changed = listed({str(job) for job in jobs if job.load.read_record(()).own})
         except TowpathError:
-            return f"{tables} could not be reached. It is either as it was or fully loaded."
-    return f"This run did publish to {changed}, in full." if changed else f"{tables} was not changed."
+            return f"{names} could not be reached. It is either as it was or fully loaded."
+    return f"This run did publish to {changed}, in full." if changed else f"{names} was not changed."

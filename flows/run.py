@@ -3,8 +3,9 @@
 import datetime as dt
 import logging
 import time
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from prefect import get_run_logger
 from prefect.artifacts import create_table_artifact
@@ -13,8 +14,11 @@ from prefect.context import FlowRunContext
 from towpath.config.pipelines import Pipeline
 from towpath.errors import StalePlanError, TowpathError, TransientError
 from towpath.flows.hooks import tell_slack
-from towpath.summary import COUNTS, Outcome, RunFailedError, Summary
+from towpath.planning.queries import Occasion
+from towpath.publishing.delivery import Origin
+from towpath.summary import COUNTS, Outcome, RunFailedError, Summary, totals
 from towpath.tasks.common import tell
+from towpath.tasks.job import Adapters
 
 FLOW: dict[str, Any] = {
     "flow_run_name": "{pipeline.name}",
@@ -24,35 +28,57 @@ FLOW: dict[str, Any] = {
 }
 BACK_OFF_SECONDS = (1, 4, 15)
 MOST_PLANS = 10
+T = TypeVar("T")
 
 
 class Run:
-    def __init__(self, pipeline: Pipeline, date: dt.date | None) -> None:
+    def __init__(self, pipeline: Pipeline, date: dt.date | None, full_refresh: bool) -> None:
         context = FlowRunContext.get()
         assert context and context.flow_run
-        self.id = str(context.flow_run.id)
+        due = context.flow_run.expected_start_time
         self.is_scheduled = context.flow_run.auto_scheduled and date is None
-        self.due = context.flow_run.expected_start_time
-        self.date = date or pipeline.date_at(self.due, scheduled=self.is_scheduled)
+        self.date = date or pipeline.date_at(due, scheduled=self.is_scheduled)
+        self.origin = Origin(pipeline.name, str(context.flow_run.id), self.date, full_refresh)
+        self.adapters = Adapters()
+        self._outcomes: list[Outcome] = []
+        self._errors: list[TowpathError] = []
+        self.occasion = Occasion(
+            self.date if date or self.is_scheduled else None,
+            due if self.is_scheduled and pipeline.runs_within_a_day else None,
+        )
 
-    def settle(self, loads: Iterable[Callable[[], Outcome]]) -> Summary:
+    def settle(self, loads: Iterable[Callable[[], Outcome]] = ()) -> Summary:
         """Run each load to its end. One that fails holds back no other, and fails the run afterwards."""
-        outcomes, errors = [], []
         for load in loads:
-            try:
-                outcomes.append(_persisting(load))
-                get_run_logger().info("%s", outcomes[-1])
-            except TowpathError as error:
-                errors.append(error)
-                get_run_logger().error("%s", error.in_full())
-        summary = Summary(tuple(outcomes), failed=bool(errors))
-        _attach(summary, errors)
-        if errors:
-            raise RunFailedError(errors, summary)
+            with self.noting_failure():
+                self.note(persisting(load))
+        summary = Summary(totals(self._outcomes), failed=bool(self._errors))
+        _attach(summary, self._errors)
+        if self._errors:
+            raise RunFailedError(self._errors, summary)
         return summary
 
+    @property
+    def has_met_an_outage(self) -> bool:
+        return any(isinstance(error, TransientError) for error in self._errors)
 
-def _persisting(load: Callable[[], Outcome]) -> Outcome:
+    def note(self, outcome: Outcome) -> None:
+        self._outcomes.append(outcome)
+        get_run_logger().info("%s", outcome)
+
+    def fail(self, error: TowpathError) -> None:
+        self._errors.append(error)
+        get_run_logger().error("%s", error.in_full())
+
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except TowpathError as error:
+            self.fail(error)
+
+
+def persisting(load: Callable[[], T]) -> T:
     """Every try starts from a fresh plan, which also finds out whether a commit whose reply was lost went through."""
     delays, plans = iter(BACK_OFF_SECONDS), 1
     while True:

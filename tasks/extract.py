@@ -3,7 +3,7 @@ from pathlib import Path
 
 from prefect import task
 
-from towpath.planning import Bundle, Plan
+from towpath.planning.bundles import Bundle, Plan
 from towpath.stores.base import Store
 from towpath.tasks.common import RETRIED
 

@@ -4,9 +4,11 @@ from prefect import task
 
 from towpath.parsing.parser import Parser
 from towpath.parts import Part
-from towpath.planning import Bundle
+from towpath.planning.bundles import Bundle
+from towpath.planning.queries import QueryPlan
 from towpath.tasks.common import STEP
 from towpath.tasks.handover import Handover, handed_over
+from towpath.tasks.sheet_job import SheetJob
 
 
 # Never retried: its first parts may be loaded already. A run that must try again starts from its plan.
@@ -18,3 +20,13 @@ def parse(parser: Parser, bundle: Bundle, handover: Handover) -> None:
 
 def parsed(parser: Parser, bundle: Bundle) -> Generator[Part, None, None]:
     return handed_over(lambda handover: parse.submit(parser, bundle, handover))
+
+
+@task(**STEP, name="parse", task_run_name="parse {job.tab}")
+def parse_tab(job: SheetJob, planned: QueryPlan, handover: Handover) -> None:
+    """Read and type the tab's rows."""
+    handover.send(job.parts(job.reading(planned.record)))
+
+
+def parsed_tab(job: SheetJob, planned: QueryPlan) -> Generator[Part, None, None]:
+    return handed_over(lambda handover: parse_tab.submit(job, planned, handover))

@@ -1,11 +1,15 @@
+import copy
 import os
 import tempfile
 
 import pytest
 
-from support import servers, warehouses
+from support import servers, warehouses, workbooks
+from support.aws import Aws
 from support.google_cloud import PROJECT, BigQueryProxy, sign_in, write_key
 from support.project import Project
+from support.redshift import LIKENESS, Guard, guarding
+from support.sheets import Sheets
 from support.web import Slack, answering
 
 # Before Prefect is imported, so that no test sees the developer's own accounts.
@@ -14,7 +18,7 @@ for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_",
 _home = tempfile.TemporaryDirectory()
 os.environ.update(servers.OFFLINE, PREFECT_HOME=_home.name, PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL")
 
-DESTINATIONS = ["duckdb", "bigquery"]
+DESTINATIONS = ["duckdb", "postgres", "redshift", "bigquery"]
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +27,7 @@ def prefect_api(tmp_path_factory):
 
     from towpath.cli.prefect_api import drain
 
-    with servers.prefect_server(tmp_path_factory.mktemp("prefect")) as url:
+    with servers.prefect_server(tmp_path_factory.mktemp("prefect"), "--no-ui", "--no-services") as url:
         os.environ["PREFECT_API_URL"] = f"{url}/api"
         with temporary_settings({PREFECT_API_URL: f"{url}/api", PREFECT_UI_URL: url}):
             yield f"{url}/api"
@@ -55,6 +59,44 @@ def s3_emulator(tmp_path_factory):
         yield url
 
 
+@pytest.fixture(scope="session")
+def aws(s3_emulator):
+    return Aws(s3_emulator)
+
+
+@pytest.fixture(scope="session")
+def postgres_port():
+    # With habits that a client must not rely on.
+    with servers.postgres_server("fsync=off", "timezone=Pacific/Chatham", "extra_float_digits=0") as port:
+        warehouses.Postgres(port).sql("CREATE DATABASE redshift")
+        warehouses.Postgres(port, "redshift").sql(LIKENESS)
+        yield port
+
+
+@pytest.fixture(scope="session")
+def mariadb_port(tmp_path_factory):
+    with servers.mariadb_server(tmp_path_factory.mktemp("mariadb")) as port:
+        yield port
+
+
+@pytest.fixture
+def postgres(postgres_port):
+    return warehouses.Postgres(postgres_port)
+
+
+@pytest.fixture
+def mariadb(mariadb_port):
+    return warehouses.MariaDb(mariadb_port)
+
+
+@pytest.fixture
+def redshift(postgres_port, aws):
+    with guarding(guard := Guard(aws.s3), postgres_port) as port:
+        yield (warehouse := warehouses.Redshift(postgres_port, port, aws))
+    assert not guard.refused
+    assert not aws.keys(warehouse.bucket)
+
+
 @pytest.fixture
 def bigquery(bigquery_emulator, google_key, monkeypatch):
     proxy = BigQueryProxy(bigquery_emulator)
@@ -76,6 +118,31 @@ def warehouse(request):
 
 
 @pytest.fixture
+def origin(request, postgres_port):
+    """A source with a schema of its own: PostgreSQL, unless the test is parametrised with others."""
+    if (kind := getattr(request, "param", "postgres")) == "postgres":
+        source = warehouses.Postgres(postgres_port)
+    else:
+        source = copy.copy(request.getfixturevalue(kind))
+        warehouses.Warehouse.__init__(source)
+    source.sql("CREATE SCHEMA {s}")
+    return source
+
+
+@pytest.fixture
+def excel(tmp_path):
+    return workbooks.Excel(tmp_path / "reports.xlsx")
+
+
+@pytest.fixture
+def google(google_key, monkeypatch):
+    monkeypatch.setattr("towpath.sheets.google_api.BACK_OFF_SECONDS", (0, 0))
+    with answering(server := Sheets()) as url:
+        yield workbooks.Google(server, url, google_key)
+    assert not server.invalid
+
+
+@pytest.fixture
 def slack():
     with answering(webhook := Slack()) as webhook.url:
         yield webhook
@@ -91,3 +158,11 @@ def project(tmp_path, monkeypatch, prefect_api, warehouse, slack):
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("destinations"):
         metafunc.parametrize("warehouse", marker.args or DESTINATIONS, indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """BigQuery's emulator and analyser take half a minute to start, so only one worker starts them."""
+    for item in items:
+        if "bigquery" in item.nodeid or "bigquery" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("bigquery"))

@@ -1,15 +1,19 @@
 """Installs what the tests need into .venv, then runs them. Any arguments go to pytest."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+from support.servers import find_program
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 BIGQUERY = VENV / "bigquery-emulator"
 BIGQUERY_PACKAGES = ["local-bigquery==0.3.2", "duckdb==1.5.5", "duckdb-extension-ducklake==1.5.5"]
+PACKAGES = {"initdb": ["postgresql"], "mariadbd": ["mariadb-server-core", "mariadb-client-core"]}
 
 
 def run(*command):
@@ -37,9 +41,20 @@ def install_bigquery_emulator():
     uv("pip", "install", "--python", BIGQUERY / "bin" / "python", "--compile-bytecode", *BIGQUERY_PACKAGES)
 
 
+def install_servers():
+    """From Debian's packages. Elsewhere, put the programs on the PATH beforehand."""
+    if missing := [name for program, names in PACKAGES.items() if not find_program(program) for name in names]:
+        if not shutil.which("apt-get"):
+            sys.exit(f"Install {', '.join(missing)}, for instance from conda-forge, and run this again.")
+        apt = [*["sudo"] * (os.geteuid() != 0), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+        run(*apt, "update")
+        run(*apt, "install", "--yes", "--no-install-recommends", *missing)
+
+
 if __name__ == "__main__":
     print("Installing what the tests need...", flush=True)
     install_project()
+    install_servers()
     install_bigquery_emulator()
     os.chdir(ROOT)
     os.execv(PYTHON, [PYTHON, "-m", "pytest", "-n", "2", *sys.argv[1:]])

@@ -196,17 +196,20 @@ def test_full_refresh_rebuilds_rows_and_record(project, warehouse):
 
 
 def test_a_plan_that_a_rival_overtook_cannot_commit(project, warehouse, monkeypatch):
-    from towpath.publishing.publication import Publication
-    from towpath.tasks.job import load_of
+    from towpath.publishing.delivery import Origin
+    from towpath.tasks.job import Adapters, Job
 
     project.pipeline("append")
     project.land(a="1,a")
     project.run()
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
-    slower = load_of(read_pipeline(project.folder / "deployments/job.yaml"), dt.date.today(), "slower")
+    slower = Job(
+        read_pipeline(project.folder / "deployments/job.yaml"), "UTC", Origin("job", "slower", dt.date.min), Adapters()
+    ).load
     planned = slower.read_record()
     project.land(b="2,b")
     project.run()
-    with pytest.raises(StalePlanError), Publication(slower, planned) as publication:
+    with pytest.raises(StalePlanError), slower.begin(planned) as publication:
+        publication.sources = list(planned.objects.values())
         publication.publish()
     assert warehouse.state("loads", "version") == [(1,), (2,)]

@@ -102,3 +102,16 @@ def test_xlsx_as_people_keep_it(tmp_path):
 def test_bad_input_is_named(tmp_path, content, type, words):
     with pytest.raises(DataError, match=words):
         rows_of(tmp_path, content, type=type)
+
+
+@pytest.mark.parametrize(
+    ("content", "type", "words"),
+    [
+        ("title,\n1,a\nid,v\n2,b\n", "csv", "line 2: this looks like a row"),
+        ('{"id": 1}\n{"other": 2}\n', "jsonl", "line 2: the object has none of the declared keys"),
+        ('{"I_D": 1, "v": "a"}\n', "jsonl", "has no key `id`, but has `I_D`"),
+    ],
+)
+def test_rows_neither_vanish_nor_load_empty(tmp_path, content, type, words):
+    with pytest.raises(DataError, match=words):
+        rows_of(tmp_path, content, type=type)

@@ -4,8 +4,8 @@ import datetime as dt
 
 import pytest
 
-from towpath import planning
 from towpath.config.files import read_pipeline
+from towpath.planning import bundles as planning
 
 
 @pytest.mark.parametrize(
@@ -138,3 +138,40 @@ def test_a_scheduled_run_takes_its_own_date_and_yesterdays_late_files(project, w
     )
     run_flow(load_files, flow_run.model_copy(update={"auto_scheduled": True}), parameters)
     assert warehouse.rows("id") == [(4,), (5,)]
+
+
+def test_full_refresh_refuses_to_lose_rows_that_were_added_by_hand(project, warehouse):
+    project.pipeline("append")
+    project.land(a="1,a")
+    project.run()
+    warehouse.sql("INSERT INTO {s}.t VALUES (2, 'typed in')")
+    assert "1 row that no load wrote" in project.fail("--full-refresh")
+
+
+def test_a_file_that_changed_in_a_moved_folder_is_not_appended_again(project):
+    project.pipeline("append")
+    project.land(a="1,a")
+    project.run()
+    project.land(a="1,a\n2,b")
+    (project.folder / "landing").rename(project.folder / "moved")
+    project.add_blocks(landing={"type": "local-file-system", "basepath": "moved"})
+    assert "a.csv changed" in project.fail()
+
+
+def test_links_and_unfinished_copies_double_no_rows(project, warehouse):
+    project.pipeline("append")
+    project.land(**{"day1/a": "1,a"})
+    project.write("landing/day1/a.csv.part", "id,v\n1,a\n")
+    project.write("elsewhere/b.csv", "id,v\n2,b\n")
+    for name, target in {"latest": "day1", "loop": "..", "b.csv": "../elsewhere/b.csv"}.items():
+        (project.folder / "landing" / name).symlink_to(target)
+    project.run()
+    assert warehouse.rows() == [(1, "a"), (2, "b")]
+
+
+def test_a_bad_glob_and_a_bad_file_name_are_named(project):
+    project.pipeline(source={"store": "landing", "path": "[z-a]"})
+    assert "not a glob" in project.fail(status=2)
+    project.pipeline()
+    project.land(**{"caf\udce9": "1,a"})
+    assert "is not UTF-8" in project.fail()

@@ -31,6 +31,14 @@ class DataError(TowpathError):
     """The data, its source or its destination refused the load. Trying again will not help."""
 
 
+class RefusedRowError(DataError):
+    """A destination refused one of the rows that it was handed. Whoever knows where the row came from says so."""
+
+    def __init__(self, row: int, column: str | None, problem: str, detail: str = "") -> None:
+        super().__init__(f"{f', column `{column}`' if column else ''}: {problem}", detail)
+        self.row = row
+
+
 class TransientError(TowpathError):
     """Something that may pass by itself, such as an outage or a rate limit."""
 

@@ -1,8 +1,10 @@
 """What the steps of a load hand to each other."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain, repeat
+from typing import Protocol
 
 import pyarrow as pa
 
@@ -60,3 +62,18 @@ class Part:
 
     def place(self, row: int | None = None) -> str:
         return self.locate(None if row is None else int(self.origins[row]))
+
+
+@dataclass(frozen=True)
+class Draft:
+    write: Callable[[pa.Table], None]  # where no reader sees them; raises RefusedRowError for one that cannot be held
+    commit: Callable[[], None]  # all the rows take the place of the old ones, at once
+
+
+class Sink(Protocol):
+    """A file or a tab."""
+
+    def type_for(self, type: pa.DataType) -> pa.DataType:
+        """The type in which it takes values of this one."""
+
+    def draft(self, columns: pa.Schema) -> AbstractContextManager[Draft]: ...

@@ -30,6 +30,22 @@ class Outcome:
         return "\n  ".join([f"{self.table}: {counts if self.state == 'loaded' else 'nothing new'}", *self.notes])
 
 
+def totals(outcomes: Sequence[Outcome]) -> tuple[Outcome, ...]:
+    """One for each table."""
+    tables: dict[str, Outcome] = {}
+    for each in outcomes:
+        before = tables.get(each.table, Outcome(each.table, "nothing-new"))
+        tables[each.table] = Outcome(
+            each.table,
+            "loaded" if before.state == "loaded" else each.state,
+            before.read + each.read,
+            before.written + each.written,
+            before.rejected + each.rejected,
+            tuple(dict.fromkeys(before.notes + each.notes)),
+        )
+    return tuple(tables.values())
+
+
 @dataclass(frozen=True)
 class Summary:
     outcomes: tuple[Outcome, ...] = ()
@@ -48,14 +64,15 @@ class Summary:
         return {"state": self.state} | {count: sum(getattr(each, count) for each in self.outcomes) for count in COUNTS}
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.outcomes))
+        return "\n".join(map(str, self.outcomes)) or ("" if self.failed else "Nothing new.")
 
 
 class RunFailedError(TowpathError):
     """The faults of a run, with what it did all the same."""
 
     def __init__(self, errors: Sequence[TowpathError], summary: Summary) -> None:
-        super().__init__("\n".join(dict.fromkeys(map(str, errors))))
+        messages = list(dict.fromkeys(map(str, errors)))
+        super().__init__("\n".join(messages[:20] + [f"And {len(messages) - 20:,} more."] * (len(messages) > 20)))
         self.errors = errors
         self.summary = summary
         self.exit_status = min(error.exit_status for error in errors)

@@ -22,7 +22,7 @@ def analyse(script, schema_of):
     catalog = CatalogBuilder("bigquery").with_builtin_functions(
         ZetaSQLBuiltinFunctionOptions(language_options=language())
     )
-    for name in set(re.findall(r"`([\w-]+\.\w+\.[^`]+)`", script)):
+    for name in set(re.findall(r"`((?:[\w-]+\.)?\w+\.[^`]+)`", script)):
         if fields := schema_of(name):
             table = TableBuilder(name)
             for field in fields:

@@ -71,6 +71,23 @@ class Project:
         }
         self.write(f"deployments/{name}.yaml", yaml.safe_dump(usual | keys, sort_keys=False, allow_unicode=True))
 
+    def copy(self, origin, source, mode="replace", into=None, **keys):
+        """A copy-query pipeline from another warehouse. A text is a query, with {s} for that one's schema."""
+        self.add_blocks(**(origin.blocks | self.warehouse.blocks), origin=origin.block)
+        source = {"query": source} if isinstance(source, str) else source
+        source = json.loads(json.dumps(source).replace("{s}", origin.schema))
+        self.pipeline(mode, into, flow="copy-query", source={"database": "origin", **source}, columns=None, **keys)
+
+    def to_tab(self, query, tab="Report", range=None, **keys):
+        source, destination = (
+            {"database": "warehouse", "query": query},
+            {"workbook": "reports", "tab": tab, "range": range},
+        )
+        self.pipeline(flow="copy-query", source=source, destination=destination, columns=None, **keys)
+
+    def from_tab(self, mode="replace", tab="Targets", range=None, **keys):
+        self.pipeline(mode, flow="load-sheet", source={"workbook": "reports", "tab": tab, "range": range}, **keys)
+
     def towpath(self, *arguments):
         out, err = io.StringIO(), io.StringIO()
         with redirect_stdout(out), redirect_stderr(err):

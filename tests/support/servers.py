@@ -1,9 +1,12 @@
 """Real servers and emulators, on loopback. One that cannot start fails the tests that need it."""
 
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +23,20 @@ OFFLINE = {
 }
 
 
+PASSWORD = "pw-PRIVATE/@1"
+
+
+def find_program(name):
+    """Debian keeps its servers off the PATH."""
+    places = [os.environ["PATH"], "/usr/sbin", *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"))[::-1])]
+    return shutil.which(name, path=os.pathsep.join(places))
+
+
+def program(name):
+    assert find_program(name), f"{name} is not installed: run python3 tests/run.py"
+    return Path(find_program(name))
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -34,7 +51,7 @@ def wait_until(condition, seconds=60):
 
 
 @contextmanager
-def serving(command, port, folder, env=None, user=None):
+def serving(command, port, folder, env=None, user=None, stop=signal.SIGTERM):
     log = Path(folder) / f"server-{port}.log"
     with log.open("w") as output:
         process = subprocess.Popen(
@@ -55,7 +72,7 @@ def serving(command, port, folder, env=None, user=None):
         wait_until(listening, 120)
         yield f"http://127.0.0.1:{port}"
     finally:
-        process.terminate()
+        process.send_signal(stop)
         try:
             process.wait(5)
         except subprocess.TimeoutExpired:
@@ -63,9 +80,9 @@ def serving(command, port, folder, env=None, user=None):
             process.wait()
 
 
-def prefect_server(folder):
+def prefect_server(folder, *options):
     port = free_port()
-    command = [BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"]
+    command = [BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", port, *options]
     return serving(
         command, port, folder, {"PREFECT_HOME": str(folder), "PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
     )
@@ -91,3 +108,34 @@ def bigquery_server(folder, project):
     return serving(
         [*command, "--grpc-port", free_port(), "--project", project, "--data-dir", folder / "data"], port, folder
     )
+
+
+@contextmanager
+def postgres_server(*settings):
+    """Gives its port. The user postgres signs in with PASSWORD."""
+    port, programs = free_port(), program("initdb").resolve().parent
+    user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, user)
+        options = ["-U", "postgres", "-A", "md5", "--pwfile=password", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([programs / "initdb", *options, "data"], cwd=folder, user=user, check=True, capture_output=True)
+        command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
+        with serving([*command, *(f"--{each}" for each in settings)], port, folder, user=user, stop=signal.SIGINT):
+            ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
+            wait_until(lambda: subprocess.run(ready).returncode == 0)
+            yield port
+
+
+@contextmanager
+def mariadb_server(folder):
+    """Gives its port. The user etl signs in with PASSWORD."""
+    port = free_port()
+    options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M"]
+    options += ["--user=root"] * (os.geteuid() == 0)
+    subprocess.run([program("mariadb-install-db"), *options, "--skip-test-db"], check=True, capture_output=True)
+    (folder / "start.sql").write_text(f"GRANT ALL ON *.* TO etl@'%' IDENTIFIED BY '{PASSWORD}';\n")
+    options += [f"--init-file={folder}/start.sql", "--bind-address=127.0.0.1", f"--port={port}", "--socket=socket"]
+    with serving([program("mariadbd"), *options, "--skip-name-resolve"], port, folder):
+        yield port

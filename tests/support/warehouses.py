@@ -4,9 +4,12 @@ import uuid
 from decimal import Decimal
 
 import duckdb
+import psycopg
+import pymysql
 from google.api_core.exceptions import NotFound
 
 from support.google_cloud import PROJECT
+from support.servers import PASSWORD
 
 
 class Warehouse:
@@ -16,6 +19,10 @@ class Warehouse:
 
     def sql(self, text):
         return [tuple(row) for row in self._run(text.replace("{s}", self.schema))]
+
+    @property
+    def block(self):
+        return self.blocks["warehouse"]
 
     def rows(self, columns="*"):
         return self.sql(f"SELECT {columns} FROM {{s}}.t ORDER BY 1")
@@ -75,3 +82,63 @@ class BigQuery(Warehouse):
 
     def staging_tables(self):
         return [table for table in self.client.list_tables("_towpath") if table.table_id.startswith("stage_")]
+
+
+def connector(driver, port, user, database, **options):
+    login = {"host": "127.0.0.1", "port": port, "username": user, "password": PASSWORD, "database": database}
+    return {"type": "sqlalchemy-connector", "connection_info": {"driver": driver, **login, **options}}
+
+
+class Postgres(Warehouse):
+    types = {"text": "text", "float": "float8"}
+
+    def __init__(self, port, database="postgres"):
+        super().__init__()
+        self.port, self.database = port, database
+        self.blocks = {"warehouse": connector("postgresql+psycopg", port, "postgres", database)}
+
+    def connect(self):
+        login = {"host": "127.0.0.1", "port": self.port, "user": "postgres", "password": PASSWORD}
+        return psycopg.connect(
+            dbname=self.database, autocommit=True, options="-c TimeZone=UTC -c extra_float_digits=3", **login
+        )
+
+    def _run(self, text):
+        with self.connect() as connection:
+            cursor = connection.execute(text)
+            return cursor.fetchall() if cursor.description else []
+
+
+class Redshift(Postgres):
+    types = {"text": "varchar(256)", "float": "float8"}
+
+    def __init__(self, port, guarded_port, aws):
+        super().__init__(port, "redshift")
+        self.bucket = aws.new_bucket()
+        plain = {"sslmode": "disable", "gssencmode": "disable"}
+        self.blocks = {
+            "aws": aws.credentials,
+            "staging": {"type": "s3-bucket", "bucket_name": self.bucket, "credentials": "aws"},
+            "login": connector("postgresql+psycopg", guarded_port, "postgres", "redshift", query=plain),
+            "warehouse": {"type": "redshift-warehouse", "connector": "login", "staging": "staging"},
+        }
+
+
+class MariaDb(Warehouse):
+    """A source only."""
+
+    types = {"text": "text", "float": "double"}
+
+    def __init__(self, port):
+        super().__init__()
+        self.port = port
+        self.blocks = {"warehouse": connector("mysql+pymysql", port, "etl", "mysql")}
+
+    def connect(self):
+        return pymysql.connect(host="127.0.0.1", port=self.port, user="etl", password=PASSWORD, autocommit=True)
+
+    def _run(self, text):
+        with self.connect() as connection, connection.cursor() as cursor:
+            cursor.execute("SET time_zone = '+00:00', sql_mode = '', NAMES utf8mb4")
+            cursor.execute(text)
+            return cursor.fetchall()

@@ -1,4 +1,4 @@
-"""towpath demo: the example pipelines on a local folder and DuckDB."""
+"""towpath demo: the example pipelines on local folders, DuckDB and an xlsx file."""
 
 import json
 import os
@@ -32,13 +32,25 @@ def main(options: Namespace) -> int:
         del os.environ[name]
     os.environ.update(PREFECT_HOME=str(folder / ".prefect"), DO_NOT_TRACK="1", TOWPATH_BLOCKS="blocks/local.yaml")
     with chdir(folder), _stand_in_slack(), prefect_api():
+        _prepare()
         _files_to_table()
+        _uploads_to_tables()
+        _sheets()
+        _database_to_database()
     print(f"\nEverything is in {options.dir}. From there, try: towpath preview customers --blocks blocks/local.yaml")
     return 0
 
 
-def _files_to_table() -> None:
+def _prepare() -> None:
     samples.write_customers(Path("data/landing/data"))
+    samples.write_uploads(Path("data/uploads"))
+    samples.write_targets(Path("data/reports.xlsx"))
+    for path, sql in {_WAREHOUSE: samples.WAREHOUSE, Path("data/app.duckdb"): samples.APP}.items():
+        with DuckDbFile(path).connect("UTC") as connection:
+            connection.execute(sql)
+
+
+def _files_to_table() -> None:
     _step("Two gzip CSV files become a typed table, without names and addresses.", "customers", "loaded")
     _show("SELECT customer_id, gender, birth_day, age, postal_cd FROM raw.customers LIMIT 5")
     _step("The same files again are not loaded twice.", "customers", "nothing-new")
@@ -46,6 +58,23 @@ def _files_to_table() -> None:
     _step("A file with an impossible date fails the run, and the table stays as it was.", "customers", "failed")
     _show("SELECT count(*) AS customers FROM raw.customers")
     bad.unlink()
+
+
+def _uploads_to_tables() -> None:
+    _step("Each upload goes to the table that its key names.", "uploads", "loaded")
+    _show("FROM shop.members JOIN shop.visits ON id = member_id")
+
+
+def _sheets() -> None:
+    _step("A tab, with its title and its codes such as 0070, becomes a table.", "targets", "loaded")
+    _show("FROM plan.targets")
+    _step("A query becomes a tab of data/reports.xlsx, and the other tabs stay.", "nps-report", "loaded")
+
+
+def _database_to_database() -> None:
+    _step("A query is copied to another database, with its NULLs, empty texts and tabs.", "keywords", "loaded")
+    _step("The next run reads only what is near its cursor, and doubles nothing.", "keywords", "loaded")
+    _show("FROM extn.keyword2 ORDER BY id")
 
 
 def _step(story: str, pipeline: str, expected: str) -> None:
@@ -70,6 +99,8 @@ def _lay_out(folder: Path) -> None:
         for file in files(f"towpath.{package}").iterdir():
             if file.name.endswith(".yaml"):
                 (folder / package / file.name).write_bytes(file.read_bytes())
+    uploads = folder / "deployments/uploads.yaml"  # a folder has no queue, so it is listed
+    uploads.write_text(uploads.read_text("utf-8").replace(", queue: upload-events", ""), "utf-8")
     (folder / _MARKER).touch()
 
 

@@ -4,6 +4,7 @@ import argparse
 import datetime as dt
 import gc
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -41,6 +42,7 @@ def parser() -> argparse.ArgumentParser:
 
     preview = command("preview", "Show the first typed, filtered rows and any bad ones.", pipeline=True, blocks=True)
     preview.add_argument("--rows", type=int, default=10, metavar="N", help="how many to show (default: %(default)s)")
+    preview.add_argument("--key", help="for route-files: only say which table an object with this key would reach")
 
     check = command("check", "Validate pipelines, offline.", blocks=True)
     check.add_argument("pipelines", nargs="*", metavar="PIPELINE", help="by default all under deployments/")
@@ -71,8 +73,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def command() -> int:
-    """The process is ours alone here, so it can be tuned: together these save half a second a run."""
+    """The process is ours alone here, so it can be tuned, which saves half a second a run."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads spin, and no algebra is done
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000, 10, 10)  # importing Prefect makes many objects and little garbage
     try:
         return main()

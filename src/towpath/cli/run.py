@@ -8,8 +8,7 @@ from contextlib import redirect_stdout
 from pkgutil import resolve_name
 
 from towpath.cli.prefect_api import prefect_api
-from towpath.config.files import entrypoint, find_pipeline, read_pipeline
-from towpath.config.pipelines import LoadFiles
+from towpath.config.files import AnyPipeline, entrypoint, find_pipeline, read_pipeline
 from towpath.summary import RunFailedError, Summary
 
 
@@ -17,19 +16,19 @@ def main(options: Namespace) -> int:
     summary, status = Summary(failed=True), 1
     try:
         pipeline = read_pipeline(find_pipeline(options.pipeline))
-        if not any(step.python for step in pipeline.filters):
+        if not any(step.python for steps in pipeline.every_steps for step in steps.filters):
             _spare_pandas()
         with prefect_api(), redirect_stdout(sys.stderr):  # a Python filter may print
             summary, status = run(pipeline, options.date, options.full_refresh)
     finally:
         if options.json:
             print(json.dumps(summary.as_json()))
-    if not options.json and summary.outcomes:
+    if not options.json and (summary.outcomes or not summary.failed):
         print(summary)
     return status
 
 
-def run(pipeline: LoadFiles, date: dt.date | None = None, full_refresh: bool = False) -> tuple[Summary, int]:
+def run(pipeline: AnyPipeline, date: dt.date | None = None, full_refresh: bool = False) -> tuple[Summary, int]:
     """The summary and the exit status. A fault has been printed by then."""
     try:
         return resolve_name(entrypoint(pipeline))(pipeline, date, full_refresh), 0

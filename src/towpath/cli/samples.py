@@ -34,3 +34,31 @@ def write_customers(folder: Path) -> None:
 
 def write_bad_customers(folder: Path) -> Path:
     return _write(folder / "customers-3.csv.gz", [_customer(1_001), _customer(1_002, born="1990-02-30")])
+
+
+def write_uploads(folder: Path) -> None:
+    rows = {"shop/members/1.csv.gz": "1, tanaka, taro\n2, suzuki, hana\n", "shop/visits/1.csv.gz": "1, 2026-01-05\n"}
+    for key, text in rows.items():
+        (folder / key).parent.mkdir(parents=True, exist_ok=True)
+        (folder / key).write_bytes(gzip.compress(text.encode()))
+
+
+def write_targets(path: Path) -> None:
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    sheet = book.worksheets[0]
+    sheet.title = "Targets"
+    top: list[list[object]] = [["Targets for 2026"], [], ["Store", "Month", "Target"]]
+    for row in [*top, ["0070", dt.date(2026, 1, 1), 1_200.5], ["0071", "2026/1/1", 900]]:
+        sheet.append(row)
+    book.save(path)
+
+
+WAREHOUSE = """
+CREATE SCHEMA shop; CREATE TABLE shop.visits (member_id BIGINT, day DATE);
+CREATE SCHEMA analytics; CREATE TABLE analytics.nps_summary AS
+SELECT DATE '2026-01-01' + n::INT AS day, 30 + n * 2.5 AS nps FROM range(5) AS t(n)"""
+APP = """
+CREATE SCHEMA extn; CREATE TABLE extn.keyword (id BIGINT, keyword VARCHAR, created_at TIMESTAMP);
+INSERT INTO extn.keyword VALUES (1, NULL, '2026-01-01'), (2, '', '2026-01-02'), (3, E'a\\ttab', '2026-01-03')"""

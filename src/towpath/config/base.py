@@ -47,11 +47,18 @@ def _block_name(name: str) -> str:
     return name
 
 
+def _inside_a_store(path: str) -> str:
+    if "://" in path or ".." in path.split("/"):
+        raise ValueError(f"`{path}` is refused: give a path inside the store, such as data/")
+    return path.removeprefix("./").lstrip("/")
+
+
 OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Name], OneOrMore]
 BlockName = Annotated[str, AfterValidator(_block_name)]
 Timezone = Annotated[str, AfterValidator(_timezone)]
+StorePath = Annotated[str, AfterValidator(_inside_a_store)]
 Sql = Annotated[str, AfterValidator(_expression)]
 
 

@@ -2,16 +2,27 @@
 
 import datetime as dt
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
-from towpath.config.base import BlockName, Model, Name, Names, OneOrMore, Sql
-from towpath.config.dates import only_date, with_date
+from towpath.config.base import BlockName, Model, Name, Names, OneOrMore, Sql, StorePath
+from towpath.config.tabs import Tab
+from towpath.config.templates import filled, placeholders
 from towpath.errors import nearest
 from towpath.values.names import fold
 
 STATE_SCHEMA = "_towpath"
+_FILE_NAME = re.compile(r"\.(?:(csv|tsv|jsonl|ndjson)(?:\.(gz|bz2|zst))?|(parquet|xlsx))$", re.IGNORECASE)
+
+
+def table_name(name: str) -> str:
+    """Raises ValueError unless rows may be loaded into a table of that name."""
+    if not re.fullmatch(r"[\w$ -]+\.[\w$ -]+", name):
+        raise ValueError(f"`{name}` is refused: write schema.table, in letters, digits, spaces, _, $ and -")
+    if name.lower().startswith(STATE_SCHEMA):
+        raise ValueError(f"`{STATE_SCHEMA}` holds the record of loads and cannot be loaded into")
+    return name
 
 
 class Checks(Model):
@@ -56,10 +67,7 @@ class TableDestination(Model):
     @field_validator("table")
     @classmethod
     def _schema_and_table(cls, name: str) -> str:
-        if not re.fullmatch(r"[\w$ -]+\.[\w$ -]+", with_date(only_date(name), dt.date.min)):
-            raise ValueError(f"`{name}` is refused: write schema.table, in letters, digits, spaces, _, $ and -")
-        if name.lower().startswith(STATE_SCHEMA):
-            raise ValueError(f"`{STATE_SCHEMA}` holds the record of loads and cannot be loaded into")
+        table_name(filled(name, dt.date.min, {each: each for each in placeholders(name)}))
         return name
 
     @model_validator(mode="after")
@@ -75,8 +83,9 @@ class TableDestination(Model):
     def replaces_all(self) -> bool:
         return self.mode == "replace" and not self.replace_where
 
-    def table_on(self, date: dt.date) -> str:
-        return with_date(self.table, date)
+    @property
+    def template(self) -> str:
+        return self.table
 
     def check_columns(self, names: list[str]) -> None:
         """Raises ValueError unless the options name columns that are loaded."""
@@ -87,3 +96,78 @@ class TableDestination(Model):
                     raise ValueError(
                         f"`destination.{option}` names `{column}`, which is not loaded. {nearest(column, names)}"
                     )
+
+
+class WholeDestination(Model):
+    """Replaced whole by every run. It keeps no record."""
+
+    allow_empty: bool = False
+    """Let a run with no rows empty it."""
+
+    mode: ClassVar[str] = "replace"
+    replaces_all: ClassVar[bool] = True
+    replace_where: ClassVar[None] = None
+    key: ClassVar[tuple[str, ...]] = ()
+
+    def check_columns(self, names: list[str]) -> None:
+        """Any will do."""
+
+
+class FileDestination(WholeDestination):
+    """A file in a folder or bucket."""
+
+    store: BlockName
+    """The block of the folder or bucket."""
+    path: StorePath
+    """Its ending gives the kind: .csv, .tsv or .jsonl, each also with .gz, .bz2 or .zst; .parquet; or .xlsx."""
+    read_by: Literal["programs", "spreadsheets"] | None = None
+    """For CSV: `programs` get exact values; `spreadsheets` get a BOM, and no text that opens as a formula."""
+
+    @model_validator(mode="after")
+    def _known_kind(self) -> Self:
+        if not _FILE_NAME.search(self.path):
+            raise ValueError(
+                "`path` must end in .csv, .tsv or .jsonl (then maybe .gz, .bz2 or .zst), .parquet or .xlsx"
+            )
+        if (self.kind in ("csv", "tsv")) != bool(self.read_by):
+            raise ValueError("a CSV, and nothing else, needs `read_by`: `programs` or `spreadsheets`")
+        return self
+
+    @property
+    def template(self) -> str:
+        return self.path
+
+    @property
+    def kind(self) -> str:
+        return self._endings[0].replace("ndjson", "jsonl")
+
+    @property
+    def compression(self) -> str:
+        return "".join(self._endings[1:])
+
+    @property
+    def _endings(self) -> list[str]:
+        return [ending.lower() for ending in _FILE_NAME.findall(self.path)[0] if ending]
+
+
+class TabDestination(Tab, WholeDestination):
+    """A spreadsheet's tab. It is created if it is missing."""
+
+    @property
+    def template(self) -> str:
+        return self.tab
+
+
+def _shape(given: Any) -> str:
+    keys = set(dict(given)) if isinstance(given, dict | Model) else set()
+    if keys & {"database", "table"}:
+        return "<table>"
+    return "<tab>" if keys & {"workbook", "tab"} else "<file>" if keys & {"store", "path"} else "<table>"
+
+
+Destination = Annotated[
+    Annotated[TableDestination, Tag("<table>")]
+    | Annotated[TabDestination, Tag("<tab>")]
+    | Annotated[FileDestination, Tag("<file>")],
+    Discriminator(_shape),
+]

@@ -1,16 +1,21 @@
 """Finding and reading pipeline files."""
 
 from pathlib import Path
+from typing import get_args
 
 from pydantic import ValidationError
 
 from towpath.config.base import complaints
-from towpath.config.pipelines import LoadFiles
+from towpath.config.copy_query import CopyQuery
+from towpath.config.load_files import LoadFiles
+from towpath.config.load_sheet import LoadSheet
+from towpath.config.route_files import RouteFiles
 from towpath.config.yaml_text import read_yaml
 from towpath.errors import ConfigError, nearest
 
 DEPLOYMENTS = Path("deployments")
-FLOWS = {"load-files": LoadFiles}
+AnyPipeline = LoadFiles | RouteFiles | CopyQuery | LoadSheet
+FLOWS: dict[str, type[AnyPipeline]] = {model.model_fields["flow"].default: model for model in get_args(AnyPipeline)}
 
 
 def pipeline_files() -> list[Path]:
@@ -27,7 +32,7 @@ def find_pipeline(name: str) -> Path:
     return known[name]
 
 
-def read_pipeline(path: Path) -> LoadFiles:
+def read_pipeline(path: Path) -> AnyPipeline:
     content = read_yaml(path)
     if "name" in content:
         raise ConfigError(f"{path}: a pipeline is named after its file; remove `name`")
@@ -41,6 +46,6 @@ def read_pipeline(path: Path) -> LoadFiles:
         raise ConfigError(f"{path}: {complaints(error)}") from None
 
 
-def entrypoint(pipeline: LoadFiles) -> str:
+def entrypoint(pipeline: AnyPipeline) -> str:
     name = pipeline.flow.replace("-", "_")
     return f"towpath.flows.{name}:{name}"

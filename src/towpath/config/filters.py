@@ -96,3 +96,14 @@ def surviving(filters: Sequence[Filter], names: Sequence[str]) -> set[str]:
 def leading_projection(filters: Sequence[Filter]) -> int:
     """How many of the first steps only choose columns. The parser does those, by not reading the rest."""
     return next((at for at, step in enumerate(filters) if not (step.select or step.drop)), len(filters))
+
+
+def examines(filters: Sequence[Filter], name: str) -> bool:
+    """Whether some step looks at the values of the column that comes in under this name."""
+    for step in filters:
+        texts = filter(None, [step.where, *(step.add or {}).values()])
+        read = [column for text in texts for column in Expression(text).columns]
+        if step.python or fold(name) in map(fold, step.hash.columns if step.hash else read):
+            return True
+        name = next((new for old, new in (step.rename or {}).items() if fold(old) == fold(name)), name)
+    return False

@@ -1,17 +1,18 @@
-"""A pipeline: one file, one deployment."""
+"""What all pipelines share. A pipeline is one file and one deployment."""
 
 import datetime as dt
-from typing import Annotated, Literal, Self
+from collections.abc import Collection, Sequence
+from typing import Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from towpath.config.base import BlockName, Model, Name, Names, Timezone
-from towpath.config.dates import has_date, only_date
-from towpath.config.destinations import Checks, TableDestination
+from towpath.config.destinations import Checks, Destination, TableDestination
 from towpath.config.filters import Filter, columns_after
 from towpath.config.reading import Column, Format
+from towpath.config.templates import only_known
 from towpath.values.names import repeated
 
 
@@ -59,61 +60,49 @@ class Pipeline(Model):
     def date_at(self, due: dt.datetime | None, *, scheduled: bool = False) -> dt.date:
         """The date of a run that was due then, however late it starts or often it is retried."""
         local = (due or dt.datetime.now(dt.UTC)).astimezone(ZoneInfo(self.timezone))
-        return local.date() + dt.timedelta(self.date_offset if scheduled else 0)
+        return dt.date.fromordinal(local.toordinal() + (self.date_offset if scheduled else 0))
+
+    def days(self, date: dt.date, scheduled: bool) -> list[dt.date]:
+        """The days that a run of that date loads."""
+        return [date]
+
+    @property
+    def every_steps(self) -> Sequence["Steps"]:
+        """Its own, or those of its routes."""
+        return [self] if isinstance(self, Steps) else getattr(self, "routes", [])
+
+    @property
+    def runs_within_a_day(self) -> bool:
+        """Whether the schedule can fall due twice on one date."""
+        return not all(part.isdigit() for part in (self.schedule or "* *").split()[:2])
 
 
-class FileSource(Model):
-    """Where the files are."""
+class Steps(Model):
+    """What happens to rows once they are read."""
 
-    store: BlockName
-    """The block of a folder or bucket."""
-    path: Annotated[str, AfterValidator(only_date)] = ""
-    """A prefix or a glob. It may hold `{date}`."""
-    wait_for: Name | None = None
-    """A marker file in the path's folder. Nothing is loaded until it exists."""
-    on_changed: Literal["fail", "append", "skip"] = "fail"
-    """For `append`: what to do with a file whose bytes differ from those already loaded."""
-
-    @field_validator("path")
-    @classmethod
-    def _inside_the_store(cls, path: str) -> str:
-        if "://" in path or ".." in path.split("/"):
-            raise ValueError(f"`{path}` is refused: give a path inside the store, such as data/")
-        return path.removeprefix("./").lstrip("/")
-
-
-class LoadFiles(Pipeline):
-    """Files in a folder or bucket become a typed table."""
-
-    flow: Literal["load-files"] = "load-files"
-    """The flow that runs this pipeline."""
-    source: FileSource
-    """Where the files are."""
-    format: Format = Format()
-    """How they are written."""
-    columns: list[Column] = []
-    """What to read from them. By default every column."""
     filters: list[Filter] = []
     """Steps applied to the typed rows, in order."""
     checks: Checks = Checks()
     """What must hold before readers see the load."""
-    destination: TableDestination
+    destination: Destination
     """Where the rows go."""
 
-    @model_validator(mode="after")
-    def _columns_agree(self) -> Self:
-        names = [column.name for column in self.columns]
+    @property
+    def fillings(self) -> list[dict[str, str]]:
+        """For each destination that a run writes to, what stands for the placeholders in its name."""
+        return [{}]
+
+    def check_placeholders(self, known: Collection[str] = ()) -> None:
+        try:
+            only_known(self.destination.template, known)
+        except ValueError as error:
+            raise ValueError(f"destination: {error}") from None
+
+    def check_reading(self, format: Format, columns: Sequence[Column]) -> None:
+        names = [column.name for column in columns]
         if twice := repeated(names):
             raise ValueError(f"`columns` names `{twice[0]}` twice")
         if names and (loaded := columns_after(self.filters, names)):
             self.destination.check_columns(loaded)
-        if self.source.on_changed != "fail" and self.destination.mode != "append":
-            raise ValueError("`source.on_changed` is for `mode: append`")
-        return self
-
-    def days(self, date: dt.date, scheduled: bool) -> list[dt.date]:
-        """A scheduled run first looks for the day before's late files, unless today's would replace them anyway."""
-        overwritten = self.destination.replaces_all and not has_date(self.destination.table)
-        return (
-            [date - dt.timedelta(1), date] if scheduled and has_date(self.source.path) and not overwritten else [date]
-        )
+        if format.max_bad_rows and not isinstance(self.destination, TableDestination):
+            raise ValueError("`format.max_bad_rows` needs a table as the destination, to keep the bad rows beside")

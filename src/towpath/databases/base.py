@@ -7,7 +7,9 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from towpath.config.destinations import TableDestination
+from towpath.config.destinations import Destination, TableDestination
+from towpath.values.arrays import Numbers
+from towpath.values.types import NUMBER, SIZED_NUMBER
 
 Refusal = Callable[[int], Exception]
 
@@ -19,16 +21,28 @@ class TableColumn:
     required: bool = False
     has_default: bool = False
     generated: bool = False
+    own: pa.DataType | None = None  # its type in the database's words, where those say more than `type`
+    holds: Callable[[pa.DataType], bool] | None = None  # whether values of a native type need no converting
+    misfits: Callable[[pa.Array], Numbers] | None = None  # of `type`, yet too long or too fine for it
+
+    @property
+    def declared(self) -> pa.DataType:
+        return self.own or self.type
+
+
+def usual_column(name: str, type: pa.DataType) -> TableColumn:
+    return TableColumn(name, SIZED_NUMBER if type == NUMBER else type)
 
 
 @dataclass(frozen=True)
 class ForeignKey:
-    """Another table's reference to this one."""
+    """A reference to this table."""
 
     label: str
     table: str  # as SQL
     columns: Sequence[str]
     referenced: Sequence[str]
+    inward: bool = False  # from the table to itself
 
 
 @dataclass(frozen=True)
@@ -42,9 +56,14 @@ class Table:
 class Target:
     """A destination on one day."""
 
-    name: str  # schema.table
-    options: TableDestination
+    name: str  # schema.table, a path or a tab
+    destination: Destination
     timezone: str = "UTC"
+
+    @property
+    def options(self) -> TableDestination:
+        assert isinstance(self.destination, TableDestination)
+        return self.destination
 
 
 class Session(Protocol):
@@ -59,6 +78,8 @@ class Session(Protocol):
     # Whether a transaction can hold DDL and bulk writes. If not, rows are staged first, `execute` and
     # `refuse` take effect at `commit`, and `create` and `add_columns` take effect at once.
     transactional: bool
+    now: str  # SQL for the present instant
+    overriding: str  # what an INSERT must say to fill a column that numbers itself
 
     def quote(self, name: str) -> str: ...
 
@@ -76,6 +97,9 @@ class Session(Protocol):
 
     def query(self, sql: str) -> list[tuple[object, ...]]:
         """Runs at once."""
+
+    def new_column(self, name: str, type: pa.DataType) -> TableColumn:
+        """The column that would be created for values of this type."""
 
     def create(self, columns: pa.Schema) -> None:
         """The destination table, and its schema if that is missing."""
@@ -113,5 +137,8 @@ class Session(Protocol):
 
 
 class Database(Protocol):
+    @property
+    def dialect(self) -> str: ...
+
     def session(self, target: Target, *, writing: bool = True) -> AbstractContextManager[Session]:
         """Without `writing` it creates nothing, not even the database's file."""

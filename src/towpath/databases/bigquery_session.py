@@ -11,16 +11,18 @@ from google.api_core.exceptions import NotFound
 from google.cloud import bigquery
 
 from towpath.config.destinations import STATE_SCHEMA
-from towpath.databases.base import Refusal, Table, TableColumn, Target
+from towpath.databases.base import Refusal, Table, TableColumn, Target, usual_column
 from towpath.databases.bigquery_jobs import REQUEST, Jobs
 from towpath.databases.bigquery_staging import Staging, staged_fields
-from towpath.databases.bigquery_types import arrow_type, from_staged, literal, quote, schema_field
+from towpath.databases.bigquery_types import arrow_type, fits_bigquery, from_staged, literal, quote, schema_field
 from towpath.errors import DataError, StalePlanError
 from towpath.google_errors import google_errors
 from towpath.values.names import fold
 
 
 class BigQuery:
+    dialect = "bigquery"
+
     def __init__(self, client: Any) -> None:
         self.client = client
 
@@ -33,6 +35,8 @@ class BigQuery:
 class BigQuerySession:
     dialect = "bigquery"
     transactional = False
+    now = "CURRENT_TIMESTAMP"
+    overriding = ""
 
     def __init__(self, client: Any, target: Target) -> None:
         self._client = client
@@ -117,6 +121,9 @@ class BigQuerySession:
 
     def query(self, sql: str) -> list[tuple[object, ...]]:
         return self._jobs.rows(sql)
+
+    def new_column(self, name: str, type: pa.DataType) -> TableColumn:
+        return usual_column(name, type if fits_bigquery(type) else pa.string())
 
     def create(self, columns: pa.Schema) -> None:
         options = self._target.options

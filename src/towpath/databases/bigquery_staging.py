@@ -12,6 +12,7 @@ from pyarrow import parquet
 
 from towpath.databases.bigquery_jobs import REQUEST, Jobs
 from towpath.databases.bigquery_types import schema_field
+from towpath.databases.parquet_staging import parquet_writer
 from towpath.errors import TowpathError
 from towpath.google_errors import google_errors
 from towpath.values.arrays import plain_table
@@ -64,13 +65,6 @@ class Staging:
         for table in self.tables:
             with suppress(TowpathError), google_errors("Dropping a staging table"):
                 self._client.delete_table(table, not_found_ok=True, timeout=20, retry=None)
-
-
-def parquet_writer(file: IO[bytes], schema: pa.Schema) -> parquet.ParquetWriter:
-    # The file is read once, whole, so dictionaries and statistics would only cost time.
-    return parquet.ParquetWriter(
-        file, schema, compression="snappy", use_dictionary=False, write_statistics=False, store_schema=False
-    )
 
 
 def staged_fields(columns: pa.Schema) -> list[bigquery.SchemaField]:

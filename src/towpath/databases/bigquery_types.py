@@ -42,14 +42,16 @@ def arrow_type(field: SchemaField) -> pa.DataType:
     return _TYPES.get(name) or native("bigquery", name)
 
 
+def fits_bigquery(type: pa.DataType) -> bool:
+    return not pa.types.is_decimal(type) or max(type.scale, type.precision - type.scale) <= 38
+
+
 def schema_field(column: pa.Field, *, staged: bool = False) -> SchemaField:
     """Always nullable. A staged column has no precision, and JSON as text, which is all that Parquet can load."""
     _check_name(column.name)
     type = column.type
     if pa.types.is_decimal(type):
         name = "NUMERIC" if type.scale <= 9 and type.precision - type.scale <= 29 else "BIGNUMERIC"
-        if type.scale > 38 or type.precision - type.scale > 38:
-            return SchemaField(column.name, "STRING")
         size = {} if staged else {"precision": type.precision, "scale": type.scale}
         return SchemaField(column.name, name, **size)
     if is_native(type, "bigquery") and type.type_name not in _FROM_TEXT:

@@ -51,7 +51,7 @@ def arrow_type(sql_type: str) -> pa.DataType:
 
 def sql_type(type: pa.DataType) -> str:
     if pa.types.is_decimal(type):
-        return f"DECIMAL({type.precision},{type.scale})" if type.precision <= 38 else "VARCHAR"
+        return f"DECIMAL({type.precision},{type.scale})"
     if is_native(type):
         return str(type.type_name) if is_native(type, "duckdb") else "VARCHAR"
     return next(name for name, known in _TYPES.items() if known == type)
@@ -63,11 +63,14 @@ def duckdb_errors(doing: str) -> Iterator[None]:
         yield
     except duckdb.OutOfMemoryException as error:
         raise DataError(f"{doing} ran out of memory. Raise the DuckDB block's `memory_limit`.", str(error)) from None
-    except duckdb.Error as error:
+    except (duckdb.Error, pa.ArrowException, OSError) as error:  # Arrow relays what fails while it streams
         if isinstance(error, duckdb.TransactionException) and "onflict" in str(error):
             raise StalePlanError(f"{doing} met another writer.", str(error)) from None
         kind = str(error).partition(":")[0] if re.match(r"[A-Za-z ]+ Error:", str(error)) else type(error).__name__
-        raise DataError(f"{doing} failed in DuckDB: {kind}.", str(error).split("\n\nLINE ")[0]) from None
+        text = str(error).split("\n\nLINE ")[0]
+        if kind in ("Binder Error", "Catalog Error", "Parser Error"):  # about the statement, so it quotes no cell
+            raise DataError(f"{doing} failed in DuckDB: {text}") from None
+        raise DataError(f"{doing} failed in DuckDB: {kind}.", text) from None
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ _writers: dict[Path, threading.Lock] = defaultdict(threading.Lock)  # DuckDB's f
 
 
 class DuckDb:
+    dialect = "duckdb"
+
     def __init__(self, file: DuckDbFile) -> None:
         self.file = file
 
@@ -58,6 +60,9 @@ class DuckDbSession(TransactionalSession):
     def _sql_type(self, type: pa.DataType) -> str:
         return sql_type(type)
 
+    def new_column(self, name: str, type: pa.DataType) -> TableColumn:
+        return super().new_column(name, pa.string() if pa.types.is_decimal256(type) else type)
+
     def _create_schema(self, schema: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._catalog)}.{quoted(schema)}")
 
@@ -78,6 +83,10 @@ class DuckDbSession(TransactionalSession):
     def describe(self) -> Table | None:
         found = self.query(f"SELECT sql FROM duckdb_tables() WHERE {self._in_catalog(self._schema, self._name)}")
         if not found:
+            if self.query(
+                f"SELECT 1 FROM duckdb_views() WHERE {self._in_catalog(self._schema, self._name, 'view_name')}"
+            ):
+                raise DataError(f"{self._label} is not a table but a view. Load into the table behind it.")
             return None
         columns = self.query(f'SELECT name, type, "notnull", dflt_value FROM pragma_table_info({literal(self.table)})')
         keys = self.query(

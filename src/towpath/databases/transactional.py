@@ -6,12 +6,14 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from towpath.config.destinations import STATE_SCHEMA
-from towpath.databases.base import Refusal
+from towpath.databases.base import Refusal, TableColumn, usual_column
 from towpath.sql import literal, quoted
 
 
 class TransactionalSession(ABC):
     transactional = True
+    now = "CURRENT_TIMESTAMP"
+    overriding = ""
     table: str
     _schema: str
     _scratch_tables = 0
@@ -44,6 +46,9 @@ class TransactionalSession(ABC):
 
     def _definitions(self, columns: pa.Schema) -> str:
         return ", ".join(f"{self.quote(column.name)} {self._sql_type(column.type)}" for column in columns)
+
+    def new_column(self, name: str, type: pa.DataType) -> TableColumn:
+        return usual_column(name, type)
 
     def create(self, columns: pa.Schema) -> None:
         self._create_schema(self._schema)

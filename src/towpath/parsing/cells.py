@@ -1,6 +1,7 @@
 """A spreadsheet's cells as rows. A cell has a kind of its own, so each is spelt as its column expects."""
 
 import datetime as dt
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,6 +16,7 @@ from towpath.parsing.streams import FileError
 from towpath.values.names import fold
 
 _ROWS_AT_ONCE = 10_000
+_DAY_ZERO = dt.datetime(1899, 12, 30)  # noqa: DTZ001
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,25 @@ def cell_name(position: int, line: int) -> str:
     return f"{letters}{line}"
 
 
+def moment_of(serial: float) -> dt.datetime:
+    """To the millisecond, past which a sheet's number is noise."""
+    return _DAY_ZERO + dt.timedelta(milliseconds=round(serial * 86_400_000))
+
+
+def as_shown(number: float, pattern: str) -> Cell:
+    """A code such as 0070 is often the number 70, shown with zeros."""
+    if number < 0 or number != int(number) or not re.fullmatch(r"0[-0]*0", pattern := re.sub(r'[\\"]', "", pattern)):
+        return number
+    digits = str(int(number)).zfill(pattern.count("0"))
+    return pattern.replace("0", "{}").format(*digits) if len(digits) == pattern.count("0") else digits
+
+
+def _is_serial(number: float, field: Field) -> bool:
+    """A date whose cell has lost its format. With five digits it is neither a year nor 20260105."""
+    is_dated = field.type is not None and (pa.types.is_date(field.type) or pa.types.is_timestamp(field.type))
+    return is_dated and not field.spelling.format and 10_000 <= number < 100_000
+
+
 def _is_blank(row: Sequence[Cell]) -> bool:
     return all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in row)
 
@@ -42,6 +63,8 @@ def _text(cell: Cell, field: Field | None = None) -> str | None:
             return cell
         case bool():
             return str(cell).lower()
+        case int() | float() if field and _is_serial(cell, field):
+            return _text(moment_of(cell))
         case float():
             # A sheet shows 15 digits; those after are noise from its own arithmetic.
             exact = cell.is_integer() or (field and field.type == pa.float64())
@@ -67,8 +90,20 @@ def top_rows(rows: Iterator[Sequence[Cell]], reading: Reading) -> list[Sequence[
     return list(islice(rows, reading.format.skip_lines + HEADER_WITHIN_LINES))
 
 
+class CellPlaces:
+    """For readers of sheets, in which a record is a row."""
+
+    def lines(self, records: Sequence[int]) -> list[int]:
+        return [record + 1 for record in records]
+
+    def place(self, line: int, field: Field | None) -> str:
+        return f"cell {cell_name(field.position, line)}" if field else f"row {line}"
+
+
 def rows_of_cells(rows: Iterator[Sequence[Cell]], reading: Reading) -> Iterator[Rows]:
     """Every row of the sheet is a record, so that a record's number gives its cells' names."""
+    if within := reading.within:
+        rows = ([*[None] * within.start, *row[within.start : within.stop]] for row in rows)
     top = top_rows(rows, reading)
     at = header_in(top, reading)
     if at is None:
@@ -78,9 +113,11 @@ def rows_of_cells(rows: Iterator[Sequence[Cell]], reading: Reading) -> Iterator[
             raise FileError(f"has no header or row in its first {len(top)} rows. Set `format.skip_lines`.")
         return
     if reading.format.header:
-        layout, at = _by_name([_text(cell) or "" for cell in top[at]], at + 1, reading), at + 1
+        *above, header = [[_text(cell) or "" for cell in row] for row in top[: at + 1]]
+        reading.refuse_rows_above(list(enumerate(above, 1))[reading.format.skip_lines :], header)
+        layout, at = _by_name(header, at + 1, reading), at + 1
     else:
-        layout = reading.by_position(max(map(len, top)))
+        layout = reading.by_position(max(map(len, top)) - (within.start if within else 0))
     yield _rows([()] * at, layout, reading)
     rest = chain(top[at:], rows)
     while batch := list(islice(rest, _ROWS_AT_ONCE)):

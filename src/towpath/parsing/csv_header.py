@@ -77,17 +77,19 @@ def _rows(lines: list[str], delimiter: str, reading: Reading) -> Iterator[_Line]
 
 
 def _declared_header(candidates: list[Iterator[_Line]], reading: Reading) -> _Line | None:
-    seen: list[list[str]] = []
+    seen: list[_Line] = []
     lines: tuple[_Line, ...]
     for lines in zip(*candidates, strict=False):
         for line in lines:
             if not reading.missing_from(line.cells):
+                above = [(each.first + 1, each.cells) for each in seen if each.delimiter == line.delimiter]
+                reading.refuse_rows_above(above, line.cells)
                 return line
-            seen.append(line.cells)
-    if any("\ufffd" in cell for cells in seen[:1] for cell in cells):
+            seen.append(line)
+    if any("\ufffd" in cell for each in seen[:1] for cell in each.cells):
         raise wrong_encoding(reading.format, 1)
     if seen:
-        raise reading.no_header(seen)
+        raise reading.no_header(each.cells for each in seen)
     return None
 
 

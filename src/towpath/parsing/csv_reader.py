@@ -137,7 +137,7 @@ class CsvReader:
         if self._format.header and not self._reading.columns and record == 0:
             cause += "; if a title stands above the header, set `format.skip_lines`"
         # Which field is which cannot be told, so the text is kept only if none could be private.
-        public = self._layout.hides_nothing and (self._format.header or fields < width)
+        public = self._layout.hides_nothing and fields < width
         content = json.dumps(text.decode(errors="replace"), ensure_ascii=False) if public else None
         return BadRow(record, cause, content=content)
 

@@ -83,7 +83,22 @@ class JsonLinesReader:
             self._column(objects, spellings.get(fold(header[each.position]), []), each) for each in layout.fields
         ]
         ignored = [spellings[key][0] for key in sorted(spellings.keys() - map(fold, header))]
-        return Rows(layout, columns, records, len(lines), bad, ignored)
+        lookalikes = {_letters(key): key for key in ignored}
+        for name in header:
+            if fold(name) not in spellings and (like := lookalikes.get(_letters(name))):
+                raise FileError(f"has no key `{name}`, but has `{like}`. Give that in the column's `from`.", line=first)
+        rows = Rows(layout, columns, records, len(lines), bad, ignored)
+        strangers = np.full(len(objects), bool(ignored))
+        for column in columns:
+            strangers &= flags(column.is_null())
+        for at in np.flatnonzero(strangers):
+            strangers[at] = set(map(fold, objects[at])).isdisjoint(map(fold, header))
+        cause = "the object has none of the declared keys"
+        return (
+            rows.without(strangers, [BadRow(at, cause) for at in records[strangers].tolist()])
+            if strangers.any()
+            else rows
+        )
 
     def _column(self, objects: list[_Object], keys: list[str], field: Field) -> pa.Array:
         if not keys:
@@ -111,6 +126,10 @@ class JsonLinesReader:
 
     def place(self, line: int, field: Field | None) -> str:
         return f"line {line}"
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, fold(name)))
 
 
 def _keys(objects: list[_Object]) -> list[str]:

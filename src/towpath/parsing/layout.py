@@ -48,6 +48,7 @@ class Reading:
     filters: Sequence[Filter] = ()
     timezone: str = "UTC"
     table: Sequence[TableColumn] = ()  # the destination's columns, which stand in for undeclared ones
+    within: range | None = None  # the columns of a sheet that count
     _layouts: dict[tuple[str, ...], Layout] = field(default_factory=dict, compare=False)
 
     @cached_property
@@ -70,6 +71,16 @@ class Reading:
             f"has no header with the column{'s' * (len(missing) > 1)} {listed(missing)}. {remedy}",
             f"The closest line has: {listed((cell[:40] for cell in closest), 30)}",
         )
+
+    def refuse_rows_above(self, above: Iterable[tuple[int, Sequence[str]]], header: Sequence[str]) -> None:
+        """A title leaves most of its line empty. A line as full as the header may be data, which must not vanish."""
+        for line, cells in above:
+            if 1 < sum(map(bool, header)) <= sum(bool(cell.strip()) for cell in cells) <= len(header):
+                raise FileError(
+                    "this looks like a row, but stands above the header. Move it, or pass over it with "
+                    "`format.skip_lines`.",
+                    line=line,
+                )
 
     def by_name(self, header: Sequence[str], line: int | None = None) -> Layout:
         key = tuple(header)
@@ -100,7 +111,8 @@ class Reading:
     def by_position(self, width: int) -> Layout:
         """`width` counts only when neither the pipeline nor the table gives the columns."""
         names = self.positional_names or [f"column_{number}" for number in range(1, min(width, MAX_COLUMNS) + 1)]
-        return self._layout({name: at for at, name in enumerate(names)}, len(names))
+        first = self.within.start if self.within else 0
+        return self._layout({name: at for at, name in enumerate(names, first)}, first + len(names))
 
     def _layout(
         self, positions: dict[str, int], width: int, ignored: tuple[str, ...] = (), unnamed: tuple[int, ...] = ()

@@ -42,26 +42,21 @@ def _reader(path: Path, reading: Reading) -> Reader:
 
 @dataclass
 class _File:
-    fetched: Fetched
+    name: str
     reader: Reader
+    is_intact: Callable[[], bool]
     first: int = 0  # the origin of its record 0
     bad: list[BadRow] = field(default_factory=list)
 
     def named(self, error: FileError) -> Exception:
-        return self.changed() or DataError(f"{self.fetched.listed.key}{error}", error.detail)
+        return self.changed() or DataError(f"{self.name}{error}", error.detail)
 
     def changed(self) -> Exception | None:
-        return (
-            None
-            if self.fetched.is_intact()
-            else StalePlanError(f"{self.fetched.listed.key} changed while it was read.")
-        )
+        return None if self.is_intact() else StalePlanError(f"{self.name} changed while it was read.")
 
     def place(self, line: int, row: BadRow | None = None) -> str:
         field = row.field if row else None
-        return f"{self.fetched.listed.key}, {self.reader.place(line, field)}" + (
-            f", column `{field.name}`" if field else ""
-        )
+        return f"{self.name}, {self.reader.place(line, field)}" + (f", column `{field.name}`" if field else "")
 
 
 @dataclass
@@ -79,8 +74,9 @@ class _Pile:
 class Parser:
     """Reads one run's bundles, one after another. Origins and the allowance of bad rows run through them all."""
 
-    def __init__(self, reading: Reading, *, sample: bool = False) -> None:
-        """A `sample` is the first stretch of rows alone, with its rejects."""
+    def __init__(self, reading: Reading, *, sample: bool = False, each_file: bool = False) -> None:
+        """A `sample` is the first stretch of rows alone. With `each_file`, each has an allowance of its own."""
+        self._each_file = each_file
         self._reading = reading
         self._sample = sample
         self._sizes = part_sizes()
@@ -90,12 +86,21 @@ class Parser:
 
     def parts(self, bundle: Sequence[Fetched]) -> Generator[Part, None, None]:
         """The last part, which may have no rows, carries the bundle's rejects."""
-        files = [_File(fetched, _reader(fetched.path, self._reading)) for fetched in bundle]
+        return self._parts(
+            [_File(each.listed.key, _reader(each.path, self._reading), each.is_intact) for each in bundle]
+        )
+
+    def parts_of(self, name: str, reader: Reader) -> Generator[Part, None, None]:
+        return self._parts([_File(name, reader, lambda: True)])
+
+    def _parts(self, files: list[_File]) -> Generator[Part, None, None]:
         pile = _Pile(next(self._sizes))
+        names = dict.fromkeys(file.name for file in files)
         for file, rows in in_order(self._jobs(files)):
             if not self._files or file is not self._files[-1]:
                 file.first = self._next_origin
                 self._files.append(file)
+                self._bad_rows = 0 if self._each_file else self._bad_rows
             if self._sample and pile.size >= _SAMPLE_BYTES:
                 yield self._part(pile, list(_rejects(file)))
                 return
@@ -108,13 +113,14 @@ class Parser:
                 pile.batches.append(batch)
                 pile.origins.append(rows.records + self._next_origin)
                 pile.ignored |= dict.fromkeys([*rows.layout.ignored, *rows.ignored])
-                pile.keys[file.fetched.listed.key] = None
+                pile.keys[file.name] = None
                 pile.size += batch.get_total_buffer_size()
             self._next_origin += rows.span
         rejects = [reject for file in files for reject in _rejects(file)]
         for file in files:
             if error := file.changed():
                 raise error
+        pile.keys = pile.keys or names
         yield self._part(pile, rejects, last=True)
 
     def _jobs(self, files: list[_File]) -> Iterator[Callable[[], tuple[_File, Rows]]]:
@@ -169,4 +175,4 @@ def _rejects(file: _File) -> Iterator[Reject]:
     lines = file.reader.lines([row.record for row in file.bad]) if file.bad else []
     for row, line in zip(file.bad, lines, strict=True):
         column = row.field.name if row.field else None
-        yield Reject(file.fetched.listed.key, line, column, row.cause, row.content, file.place(line, row))
+        yield Reject(file.name, line, column, row.cause, row.content, file.place(line, row))

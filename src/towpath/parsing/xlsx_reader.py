@@ -3,7 +3,7 @@
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -13,17 +13,19 @@ from xml.etree.ElementTree import ParseError
 import openpyxl
 
 from towpath.errors import listed, nearest
-from towpath.parsing.cells import Cell, ErrorCell, cell_name, header_in, rows_of_cells, top_rows
-from towpath.parsing.layout import Field, Reading
+from towpath.parsing.cells import Cell, CellPlaces, ErrorCell, as_shown, header_in, rows_of_cells, top_rows
+from towpath.parsing.layout import Reading
 from towpath.parsing.raw import Rows
 from towpath.parsing.streams import FileError, check_expansion, seekable
+from towpath.values.names import fold
 
 warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions, which are not read
 _NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
+_ESCAPED = re.compile("_x(00[01][0-9A-F]|005F)_")  # how xlsx writes what XML cannot hold
 _UNSAVED = ErrorCell("a formula that has not been worked out: open the file in a spreadsheet and save it")
 
 
-class XlsxReader:
+class XlsxReader(CellPlaces):
     def __init__(self, path: Path, reading: Reading) -> None:
         self._path = path
         self._reading = reading
@@ -48,21 +50,15 @@ class XlsxReader:
 
     def _sheet(self, book: Any) -> Any:
         if name := self._reading.format.sheet:
-            if name not in book.sheetnames:
+            if not (found := [sheet for sheet in book.worksheets if fold(sheet.title) == fold(name)]):
                 raise FileError(f"has no sheet `{name}`. {nearest(name, book.sheetnames)}")
-            return book[name]
+            return found[0]
         visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
         tops = {sheet: top_rows(_cells(sheet), self._reading) for sheet in visible}
         fitting = [sheet for sheet in visible if header_in(tops[sheet], self._reading) is not None]
         if len(fitting) > 1:
             raise FileError(f"has the sheets {listed(each.title for each in fitting)}. Choose in `format.sheet`.")
         return fitting[0] if fitting else max(visible, key=lambda sheet: len(tops[sheet]))
-
-    def lines(self, records: Sequence[int]) -> list[int]:
-        return [record + 1 for record in records]
-
-    def place(self, line: int, field: Field | None) -> str:
-        return f"cell {cell_name(field.position, line)}" if field else f"row {line}"
 
 
 def _cells(sheet: Any) -> Iterator[list[Cell]]:
@@ -74,10 +70,9 @@ def _value(cell: Any) -> Cell:
     value: Cell = cell.value
     if cell.data_type == "e":
         return ErrorCell(str(value))
-    # A code such as 0070 is often the number 70, shown with zeros.
-    if type(value) is int and value >= 0 and re.fullmatch("00+", cell.number_format):
-        return str(value).zfill(len(cell.number_format))
-    return value
+    if isinstance(value, str) and "_x00" in value:
+        return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
+    return as_shown(value, cell.number_format) if type(value) is int else value
 
 
 def _may_lack_results(archive: zipfile.ZipFile) -> bool:

@@ -1,22 +1,30 @@
 """Fitting parts to the table that they are bound for."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
+from towpath.config.destinations import TableDestination
 from towpath.databases.base import Table, TableColumn, Target
 from towpath.errors import DataError, counted, listed
 from towpath.parts import Part
-from towpath.values.arrays import flags, whole
+from towpath.values.arrays import flags, plain, whole
 from towpath.values.convert import convert
-from towpath.values.names import fold
+from towpath.values.names import fold, repeated
 from towpath.values.types import Spelling, type_name
 
 
 class Fitting:
     """The table's columns as they will be after the load, which grow as parts arrive."""
 
-    def __init__(self, target: Target, table: Table | None) -> None:
+    def __init__(
+        self, target: Target, table: Table | None, new_column: Callable[[str, pa.DataType], TableColumn]
+    ) -> None:
+        if table and (twice := repeated(column.name for column in table.columns)):
+            raise DataError(f"{target.name} has two columns called `{twice[0]}` but for their case. Rename either.")
         self._target = target
+        self._new_column = new_column
         self._existing = {fold(column.name): column for column in table.columns} if table else {}
         self._columns = dict(self._existing)
         self._loaded: dict[str, TableColumn] = {}
@@ -41,10 +49,13 @@ class Fitting:
 
     def adopt(self, columns: pa.Schema, source: str) -> list[TableColumn]:
         """Take note of a part's columns, and give the table's column for each."""
-        options, name = self._target.options, self._target.name
+        options, name = self._target.destination, self._target.name
         given = {fold(column.name): column for column in columns}
         new = [column.name for key, column in given.items() if key not in self._columns]
-        if new and self._columns and options.new_columns == "fail":
+        if not isinstance(options, TableDestination):
+            if self._columns and given.keys() != self._columns.keys():
+                raise DataError(f"{source} has other columns than the rows before it. Declare `columns`.")
+        elif new and self._columns and options.new_columns == "fail":
             raise DataError(
                 f"{source} has {counted(len(new), 'column')} that {name} lacks. "
                 "Set `destination.new_columns: add`, or leave it out with `columns` or a `drop` filter.",
@@ -60,7 +71,9 @@ class Fitting:
             if key not in given and column.required and not column.has_default and options.mode != "merge":
                 raise DataError(f"{source} lacks the column `{column.name}`, which {name} requires.")
         for key, column in given.items():
-            self._loaded[key] = self._columns.setdefault(key, TableColumn(column.name, column.type))
+            if key not in self._columns:
+                self._columns[key] = self._new_column(column.name, column.type)
+            self._loaded[key] = self._columns[key]
         self._in_every_part = set(given) if self._in_every_part is None else self._in_every_part & set(given)
         return [self._columns[key] for key in given]
 
@@ -72,14 +85,20 @@ class Fitting:
 
     def _fit(self, values: pa.ChunkedArray, column: TableColumn, part: Part) -> pa.ChunkedArray | pa.Array:
         name = self._target.name
-        if values.type != column.type:
+        if column.holds and column.holds(values.type):
+            values = plain(whole(values)).cast(column.own)
+        elif values.type != column.type or column.misfits:
             values, misfits = convert(whole(values), column.type, Spelling(timezone=self._target.timezone))
+            if column.misfits and not len(misfits):
+                misfits = column.misfits(values)
             if len(misfits):
+                exists = fold(column.name) in self._existing
+                remedy = "Change the table's column, or convert it" if exists else "Round or convert it"
                 raise DataError(
                     f"{part.place(misfits[0])}, column `{column.name}`: the value does not fit {name}'s "
-                    f"{type_name(column.type)} exactly. Change the table's column, or convert it with an `add` filter."
+                    f"{type_name(column.declared)} exactly. {remedy}, in the source or with an `add` filter."
                 )
-        is_key = fold(column.name) in map(fold, self._target.options.key)
+        is_key = fold(column.name) in map(fold, self._target.destination.key)
         if values.null_count and (is_key or column.required):
             row = int(np.argmax(flags(values.is_null())))
             why = "it is part of `destination.key`" if is_key else f"{name} requires it"
@@ -88,4 +107,4 @@ class Fitting:
 
 
 def schema_of(columns: list[TableColumn]) -> pa.Schema:
-    return pa.schema([(column.name, column.type) for column in columns])
+    return pa.schema([(column.name, column.declared) for column in columns])

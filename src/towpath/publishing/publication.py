@@ -1,20 +1,19 @@
 """One load of one table, from its first part to its commit."""
 
-import datetime as dt
-import uuid
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
 
 from towpath.config.destinations import Checks
-from towpath.databases.base import Database, Session, Target
+from towpath.databases.base import Database, Session
 from towpath.errors import DataError, StalePlanError, TowpathError, listed
-from towpath.parts import Part, Reject
+from towpath.parts import Part
 from towpath.publishing import record as records
 from towpath.publishing.checks import violations
+from towpath.publishing.delivery import Delivery, Publishing
 from towpath.publishing.fitting import Fitting, schema_of
 from towpath.publishing.modes import ARRIVAL, Move
 from towpath.publishing.record import EARLIER_ROWS, Counts, Loaded, Record
@@ -22,58 +21,43 @@ from towpath.summary import Outcome
 
 
 @dataclass(frozen=True)
-class Load:
-    """What is to be loaded where, by which run."""
+class Load(Delivery):
+    """A delivery to a table."""
 
     database: Database
-    target: Target
-    checks: Checks
-    pipeline: str
-    run_id: str
-    date: dt.date
-    full_refresh: bool = False
 
-    @property
-    def id(self) -> str:
-        """The same when a run is tried again, so that it knows its own commit."""
-        return str(uuid.uuid5(uuid.NAMESPACE_URL, f"towpath:{self.run_id}/{self.target.name}/{self.date}"))
-
-    @property
-    def resets(self) -> bool:
-        """Whether every old row goes. A full refresh with `replace_where` stays within its condition."""
-        options = self.target.options
-        return options.replaces_all or (self.full_refresh and not options.replace_where)
-
-    def read_record(self, *, objects: bool = True) -> Record:
+    def read_record(self, uris: Collection[str] | None = None) -> Record:
         with self.database.session(self.target, writing=False) as session:
-            return records.read_record(session, self.id, objects=objects)
-
-    def outcome(self, counts: Counts | None = None, notes: Sequence[str] = ()) -> Outcome:
-        if counts is None:
-            return Outcome(self.target.name, "nothing-new", notes=tuple(notes))
-        return Outcome(self.target.name, "loaded", counts.read, counts.written, counts.rejected, tuple(notes))
+            return records.read_record(session, self.id, uris)
 
     def restamp(self, objects: Sequence[Loaded]) -> None:
-        """Note that objects were rewritten with the same bytes, so that no later plan downloads them to find out."""
         with self.database.session(self.target) as session:
             session.begin()
             records.add_objects(session, objects)
             session.commit()
 
+    def stamps_of(self, uri: str) -> set[str]:
+        """Of every version of an object that was loaded."""
+        with self.database.session(self.target, writing=False) as session:
+            return records.stamps_of(session, uri) if session.has_state() else set()
 
-class Publication(ExitStack):
-    """Leaving it without `publish` undoes everything.
+    def rows_from_elsewhere(self) -> int:
+        with self.database.session(self.target, writing=False) as session:
+            return records.unrecorded_rows(session) if session.has_state() else 0
 
-    Where a transaction can hold bulk writes, it opens with the first part, and rows that need no comparing go
+    def begin(self, record: Record, notes: Sequence[str] = ()) -> "Publication":
+        return Publication(self, record, notes)
+
+
+class Publication(Publishing):
+    """Where a transaction can hold bulk writes, it opens with the first part, and rows that need no comparing go
     straight into the table. Elsewhere all rows are staged, and the transaction is the last step.
     """
 
+    load: Load
+
     def __init__(self, load: Load, record: Record, notes: Sequence[str] = ()) -> None:
-        super().__init__()
-        self.load = load
-        self.read = 0
-        self.sources: list[Loaded] = []  # to be recorded with the rows
-        self._given_notes = notes
+        super().__init__(load, notes)
         self._record = record
         self._options = load.target.options
         self._version = record.version
@@ -81,9 +65,6 @@ class Publication(ExitStack):
         self._created: list[str] = []  # of the columns, in the table or the stage
         self._stage: str | None = None
         self._staged_columns: list[str] = []
-        self._rows = 0
-        self._rejects: list[Reject] = []
-        self._ignored: dict[str, None] = {}
 
     @cached_property
     def _session(self) -> Session:
@@ -98,25 +79,18 @@ class Publication(ExitStack):
         self._table = session.describe()
         if (self._table is None) != (self._record.table is None):
             raise StalePlanError(f"{self.load.target.name} was created or dropped while the run was under way.")
-        self._fitting = Fitting(self.load.target, self._table)
-        self._references = self._table.referenced_by if self._table and self._clears else ()
+        self._fitting = Fitting(self.load.target, self._table, session.new_column)
+        self._references = self._table.referenced_by if self._table and self.load.clears else ()
+        if self.load.resets and all(key.inward for key in self._references):
+            self._references = ()  # the rows that refer go too
         self._direct = session.transactional and not (
             self._options.key or self._options.replace_where or self._references
         )
-        if self._direct and self._table and self._clears:
+        if self._direct and self._table and self.load.clears:
             session.clear(session.table)
         return session
 
-    @property
-    def _clears(self) -> bool:
-        return self.load.resets or self._options.mode == "replace"
-
-    def stage(self, part: Part) -> None:
-        self.read += part.read
-        self._rejects += part.rejects
-        self._ignored |= dict.fromkeys(part.ignored)
-        if not part.rows.num_columns:
-            return
+    def _stage_rows(self, part: Part) -> None:
         session = self._session
         rows = self._fitting.fit(part)
         if self._options.key:
@@ -124,9 +98,22 @@ class Publication(ExitStack):
         table = self._room_for(rows.schema)
         if len(rows):
             session.write(table, rows)
-            self._rows += len(rows)
         if part.last and not session.transactional:
             session.flush()
+
+    def holds_as_they_are(self, columns: pa.Schema, source: str) -> bool:
+        """Whether rows of these native types can be poured in, with no look at their values."""
+        assert self._session
+        pairs = zip(self._fitting.adopt(columns, source), columns.types, strict=True)
+        return all(column.holds and column.holds(type) for column, type in pairs)
+
+    def pour(self, fill: Callable[[Session, str, pa.Schema], int], source: str) -> None:
+        """`fill` puts all the rows into a table and counts them. Given an extra column, it numbers them there."""
+        session, columns = self._session, schema_of(self._fitting.loaded)
+        if self._options.key:
+            columns = columns.append(pa.field(ARRIVAL, pa.int64()))
+        self.read = self._rows = fill(session, self._room_for(columns), columns)
+        self._mover(session.table).refuse_null_keys(self._options.key, source)
 
     def _room_for(self, columns: pa.Schema) -> str:
         """The table that takes rows with these columns."""
@@ -150,10 +137,11 @@ class Publication(ExitStack):
         self._created += new.names
 
     def publish(self, fingerprint: str = "") -> Outcome:
-        """Raises StalePlanError if a rival was first, and TransientError if the commit's fate is unknown."""
         self._refuse_emptying()
         session = self._session
         if not self._fitting.columns:  # empty files, and no table: there is nothing to make one of
+            return self.load.outcome()
+        if self._table and not (self.read or self.load.clears or any(each.digest for each in self.sources)):
             return self.load.outcome()
         session.flush()
         if session.transactional:
@@ -166,7 +154,7 @@ class Publication(ExitStack):
         version = self._version + 1
         resets = self.load.resets or self._table is None
         objects = self.sources
-        if self._table and self._table.has_rows and not resets and not self._record.objects:
+        if self._table and self._table.has_rows and not resets and not self._record.version:
             objects = [Loaded(EARLIER_ROWS, "the rows that were in the table before its first load"), *objects]
         records.add_objects(session, [replace(each, version=version) for each in objects])
         records.add_rejects(session, version, self._rejects)
@@ -175,7 +163,7 @@ class Publication(ExitStack):
             session,
             version,
             load_id=self.load.id,
-            pipeline=self.load.pipeline,
+            pipeline=self.load.origin.pipeline,
             resets=resets,
             fingerprint=fingerprint,
             rows_read=self.read,
@@ -185,19 +173,11 @@ class Publication(ExitStack):
         session.commit()
         counts = Counts(self.read, self._rows, len(self._rejects))
         if merged:
-            counts = records.read_record(session, self.load.id, objects=False).own or counts
+            counts = records.read_record(session, self.load.id, uris=()).own or counts
         if resets and self._record.version:
             with suppress(TowpathError):  # the load stands without it, and the next reset tries again
                 records.forget_before(session, version)
         return self.load.outcome(counts, self._notes())
-
-    def _refuse_emptying(self) -> None:
-        if self._clears and not self._rows and not self._options.allow_empty:
-            found = f"none of the {self.read:,} rows read is left to write" if self.read else "the source has no rows"
-            raise DataError(
-                f"{self.load.target.name} would be replaced with nothing: {found}. "
-                "If that is right, set `destination.allow_empty: true`."
-            )
 
     def _begin(self) -> None:
         self._session.begin()
@@ -220,7 +200,13 @@ class Publication(ExitStack):
             self._version += 1
             nothing = dict.fromkeys(("rows_read", "rows_written", "rows_rejected"), 0)
             records.add_load(
-                session, self._version, load_id="", pipeline=self.load.pipeline, resets=True, fingerprint="", **nothing
+                session,
+                self._version,
+                load_id="",
+                pipeline=self.load.origin.pipeline,
+                resets=True,
+                fingerprint="",
+                **nothing,
             )
             session.commit()
         self._change_table()
@@ -238,11 +224,18 @@ class Publication(ExitStack):
         columns = self._fitting.columns
         if not self._direct:
             self._refuse_patchy_columns()
-            move = Move(session, load.target.name, table, self._stage or "", columns, self._fitting.loaded, load.date)
-            self._move(move, options.replace_where)
+            self._move(self._mover(table), options.replace_where)
         names = {column.name: session.quote(column.name) for column in columns}
-        for count, refusal in violations(load.checks, load.target.name, table, names, session.dialect, load.date):
+        for count, refusal in violations(
+            load.checks, load.target.name, table, names, session.dialect, load.origin.date
+        ):
             session.refuse(count, refusal)
+
+    def _mover(self, table: str) -> Move:
+        load, fitting = self.load, self._fitting
+        return Move(
+            self._session, load.target.name, table, self._stage or "", fitting.columns, fitting.loaded, load.origin.date
+        )
 
     def _move(self, move: Move, condition: str | None) -> None:
         key = self._options.key if self._stage else []
@@ -253,19 +246,13 @@ class Publication(ExitStack):
         if self._references:
             move.replace_referenced(condition, self._references)
             return
-        if self._clears:
+        if self.load.clears:
             move.clear(condition)
-        if key and self._table and not self._clears:
+        if key and self._table and not self.load.clears:
             move.merge(key, self._options.order_by)
         else:
             move.append()
 
     def _notes(self) -> list[str]:
-        notes = list(self._given_notes)
-        if self._ignored:
-            notes.append(f"Left out, as not declared: {listed(self._ignored, 30)}")
-        if self._table and self._fitting.added:
-            notes.append(f"New columns: {listed((column.name for column in self._fitting.added), 30)}")
-        if self._rejects:
-            notes.append(f"Bad rows are kept in _towpath.rejects. The first is {self._rejects[0]}")
-        return notes
+        added = [column.name for column in self._fitting.added] if self._table else []
+        return super()._notes() + [f"New columns: {listed(added, 30)}"] * bool(added)

@@ -4,18 +4,19 @@ Loads only ever insert into it. A table's record starts at its latest load that 
 """
 
 import datetime as dt
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
-from towpath.databases.base import Session, Table
+from towpath.databases.base import Session, Table, TableColumn
 from towpath.errors import DataError, StalePlanError
 from towpath.parts import Reject
 from towpath.values.types import TYPES
 
 FORMAT = 1
+_MOST_NAMED_CHARACTERS = 250_000  # BigQuery takes a megabyte of SQL
 EARLIER_ROWS = "towpath:earlier-rows"  # stands for rows that were in the table before any load of ours
 
 
@@ -73,8 +74,14 @@ class Record:
     objects: Mapping[str, Loaded] = field(default_factory=dict)
     own: Counts | None = None  # if the load that asks has been committed already
 
+    @property
+    def open_columns(self) -> list[TableColumn]:
+        """Those of the table that a load can fill."""
+        return [each for each in self.table.columns if not each.generated] if self.table else []
 
-def read_record(session: Session, load_id: str, *, objects: bool = True) -> Record:
+
+def read_record(session: Session, load_id: str, uris: Collection[str] | None = None) -> Record:
+    """With `uris`, its objects include those of them that were loaded, and maybe no others."""
     mine = f"destination = {session.literal(session.key)}"
     loads: list[Any] = []
     if session.has_state():
@@ -95,7 +102,9 @@ def read_record(session: Session, load_id: str, *, objects: bool = True) -> Reco
         return Record(None, version)
     own = next((Counts(*load[5:]) for load in loads if load[4] == load_id), None)
     found: list[Any] = []
-    if objects:
+    if uris is None or uris:
+        if uris and sum(map(len, uris)) < _MOST_NAMED_CHARACTERS:
+            mine += f" AND uri IN ({', '.join(map(session.literal, uris))})"
         found = session.query(
             "SELECT uri, name, size, stamp, digest, version, overwritten FROM (SELECT *, "
             "ROW_NUMBER() OVER (PARTITION BY uri ORDER BY version DESC, seen_at DESC) AS age, "
@@ -103,6 +112,20 @@ def read_record(session: Session, load_id: str, *, objects: bool = True) -> Reco
             f"FROM {session.state('objects')} WHERE {mine} AND version >= {since}) AS objects WHERE age = 1"
         )
     return Record(table, version, fingerprint, written, {row[0]: Loaded(*row) for row in found}, own)
+
+
+def stamps_of(session: Session, uri: str) -> set[str]:
+    where = f"destination = {session.literal(session.key)} AND uri = {session.literal(uri)}"
+    return {str(stamp) for (stamp,) in session.query(f"SELECT stamp FROM {session.state('objects')} WHERE {where}")}
+
+
+def unrecorded_rows(session: Session) -> int:
+    loads = f"{session.state('loads')} WHERE destination = {session.literal(session.key)}"
+    ((surplus,),) = session.query(
+        f"SELECT (SELECT COUNT(*) FROM {session.table}) - COALESCE(SUM(rows_written), 0) FROM {loads} "
+        f"AND version >= (SELECT COALESCE(MAX(version), 0) FROM {loads} AND resets)"
+    )
+    return max(int(str(surplus)), 0)
 
 
 def claim(session: Session, version: int) -> None:
@@ -122,7 +145,7 @@ def add_load(session: Session, version: int, **values: str | int | bool) -> None
     }
     session.execute(
         f"INSERT INTO {session.state('loads')} ({', '.join(sql)}, loaded_at) "
-        f"SELECT {', '.join(sql.values())}, CURRENT_TIMESTAMP"
+        f"SELECT {', '.join(sql.values())}, {session.now}"
     )
 
 

@@ -1,12 +1,19 @@
 """What a store offers, and how a pipeline's `path` picks objects from it."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Protocol
 
 import xxhash
+
+from towpath.errors import ConfigError
+
+_HIDDEN = re.compile(r"/\.|/~\$")
+_UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 
 
 @dataclass(frozen=True)
@@ -28,8 +35,11 @@ class Store(Protocol):
         Raises StalePlanError if that version is gone.
         """
 
+    def put(self, key: str, file: Path) -> None:
+        """The object appears whole, or stays as it was."""
 
-def file_version(path: Path) -> str:
+
+def file_version(path: "Path | os.DirEntry[str]") -> str:
     # ctime moves even when a copy keeps the modification time.
     status = path.stat()
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
@@ -71,22 +81,34 @@ def _glob(path: str) -> re.Pattern[str]:
         return wildcards.get(token) or re.escape(token)
 
     tokens = re.findall(r"\*\*/?|\[[^]]+\]|.", path, re.DOTALL)
-    return re.compile("".join(map(translated, tokens)) + (".*" if path.endswith("/") else ""), re.DOTALL)
+    try:
+        return re.compile("".join(map(translated, tokens)) + (".*" if path.endswith("/") else ""), re.DOTALL)
+    except re.error as error:
+        raise ConfigError(f"`source.path` is not a glob: {error.msg}.") from None
 
 
-def matching(store: Store, path: str) -> list[StoredObject]:
-    """The objects under a prefix or matching a glob, in name order.
+def selector(path: str) -> Callable[[str], bool]:
+    """Whether a key is under a prefix or matches a glob.
 
-    Folder markers are passed over, as is what editors and copying tools leave behind: `.hidden` and `~$locks`.
+    Folder markers are passed over, as is what editors and copying tools leave behind or are still writing.
     """
     prefix = fixed_start(path)
     glob = _glob(path) if prefix != path else None
     folder = prefix.rfind("/") + 1
-    clutter = re.compile(r"(?:^|/)(?:\.|~\$)|/$|^$")
-    found = (
-        listed
-        for listed in store.list(prefix)
-        if (not glob or glob.fullmatch(listed.key))
-        and (not clutter.search(listed.key[folder:]) or (listed.key == path and listed.size))
-    )
-    return sorted(found, key=lambda listed: listed.key)
+
+    def selects(key: str) -> bool:
+        if not key.startswith(prefix) or (glob and not glob.fullmatch(key)) or key[-1:] in "/":
+            return False
+        return key == path or not (key.endswith(_UNFINISHED) or _HIDDEN.search("/" + key[folder:]))
+
+    return selects
+
+
+def matching(store: Store, path: str) -> list[StoredObject]:
+    """In name order."""
+    selects = selector(path)
+    return sorted((each for each in store.list(fixed_start(path)) if selects(each.key)), key=attrgetter("key"))
+
+
+def current(store: Store, key: str) -> StoredObject | None:
+    return next((each for each in store.list(key) if each.key == key), None)

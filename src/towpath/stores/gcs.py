@@ -35,6 +35,13 @@ class GcsStore:
             blob.download_to_file(file, raw_download=True, retry=_RETRY)
         return spare
 
+    def put(self, key: str, file: Path) -> None:
+        with google_errors(f"Writing {self.root}{key}"):
+            try:
+                self._bucket.blob(self._folder + key).upload_from_filename(file, retry=_RETRY, timeout=600)
+            except DataCorruption:
+                raise TransientError(f"{key} was damaged on its way to {self.root}.") from None
+
 
 @contextmanager
 def _pinned(listed: StoredObject) -> Iterator[None]:

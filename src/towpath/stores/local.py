@@ -1,9 +1,13 @@
 """A folder as a store."""
 
 import os
+import re
+import shutil
+import uuid
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from towpath.errors import DataError, StalePlanError
 from towpath.stores.base import StoredObject, file_version
@@ -26,13 +30,24 @@ class LocalStore:
             with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._folder / folder) as entries:
                 for entry in entries:
                     key = folder + entry.name
-                    if key.startswith(prefix) and entry.is_dir():
+                    if not key.startswith(prefix) or (entry.is_symlink() and self._is_listed_anyway(entry, prefix)):
+                        continue
+                    if not key.isascii() and re.search("[\udc80-\udcff]", key):
+                        raise DataError(f"The name {os.fsencode(key)!r} is not UTF-8. Rename it.")
+                    if entry.is_dir():
                         yield from self._walk(key + "/", prefix)
-                    elif key.startswith(prefix) and entry.is_file():
+                    elif entry.is_file():
                         with suppress(FileNotFoundError):  # removed since the folder was read
-                            yield StoredObject(key, entry.stat().st_size, file_version(Path(entry)))
+                            yield StoredObject(key, entry.stat().st_size, file_version(entry))
         except OSError as error:
             raise DataError(f"{error.filename} cannot be listed: {error.strerror}.") from None
+
+    def _is_listed_anyway(self, link: "os.DirEntry[str]", prefix: str) -> bool:
+        """A link such as `latest` would otherwise load the same rows under a second name."""
+        target = Path(os.path.realpath(link))
+        is_hidden = any(part.startswith(".") for part in target.parts[len(self._folder.parts) :])
+        is_inside = f"{SCHEME}{target.as_posix()}".startswith(self.root + prefix)
+        return (is_inside and not is_hidden) or Path(link).parent.resolve().is_relative_to(target)
 
     def fetch(self, listed: StoredObject, spare: Path) -> Path:
         path = self._folder / listed.key
@@ -41,6 +56,30 @@ class LocalStore:
         if not os.access(path, os.R_OK):
             raise DataError(f"{listed.key} cannot be read: permission denied.")
         return path
+
+    def put(self, key: str, file: Path) -> None:
+        with replacing(self._folder / key) as draft, file.open("rb") as content:
+            shutil.copyfileobj(content, draft, 2**20)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A hidden file beside the path, which takes its place once it is safely on the disk."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.towpath")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise DataError(f"{path} cannot be written: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 def is_vacated(root: str) -> bool:

@@ -34,3 +34,12 @@ class S3Store:
             with spare.open("wb") as file:
                 shutil.copyfileobj(reply["Body"], file, 2**20)
         return spare
+
+    def put(self, key: str, file: Path) -> None:
+        # upload_file would hide the error's code in a text.
+        with aws_errors(f"Writing {self.root}{key}"), file.open("rb") as content:
+            self._client.upload_fileobj(content, self._bucket, self._folder + key)
+
+    def delete(self, key: str) -> None:
+        with aws_errors(f"Deleting {self.root}{key}"):
+            self._client.delete_object(Bucket=self._bucket, Key=self._folder + key)

@@ -46,3 +46,13 @@ def text_bytes(text: pa.Array) -> tuple[Numbers, Numbers]:
 
 def longest(text: pa.Array | pa.ChunkedArray) -> int:
     return int(pc.max(pc.binary_length(text)).as_py() or 0)
+
+
+def joined(*pieces: pa.Array | str) -> pa.Array:
+    """Texts end to end, row by row. NULL in any gives NULL."""
+    return pc.binary_join_element_wise(*pieces, "")
+
+
+def as_lines(fields: list[pa.Array], delimiter: str, end: str) -> memoryview:
+    """Columns of text, free of NULLs, as the lines of a file."""
+    return text_bytes(joined(pc.binary_join_element_wise(*fields, delimiter), end))[0].data

@@ -19,6 +19,7 @@ from towpath.values.types import TYPES, Spelling, is_native, standard, type_name
 
 _TRUE = ["true", "t", "yes", "y", "on", "1"]
 _FALSE = ["false", "f", "no", "n", "off", "0"]
+_PROBE = 256
 _NO_ROWS = np.empty(0, np.int64)
 
 
@@ -30,20 +31,21 @@ def convert(values: pa.Array, target: pa.DataType, spelling: Spelling) -> tuple[
         return pa.nulls(len(values), target), _NO_ROWS
     if getattr(target, "unit", "us") != "us":
         return _coarser(values, target, spelling)
+    is_number = is_native(values.type) and values.type.type_name.startswith("numeric")
     values = standardised(values)
     if values.type == target:
         return values, _NO_ROWS
     text = as_text(values)
     if is_native(target) or target == pa.string():
         return text.cast(target), _lost(values, text)
-    if values.type != pa.string():
+    if is_number or values.type != pa.string():
         text, spelling = _respelt(values, text, target, spelling)
     if (converted := _quickly(text, target, spelling)) is not None:
         return converted, _lost(values, converted)
     if target == pa.binary() and not spelling.format:
         return text.cast(target), _NO_ROWS
     text = pc.utf8_trim_whitespace(text)
-    blank = pc.is_in(text, pa.array(["", *spelling.null_values]))
+    blank = pc.is_in(text, pa.array([""] * (target != pa.binary()) + list(spelling.null_values), pa.string()))
     converted = _carefully(only(text, pc.invert(blank)), target, spelling)
     return converted, np.flatnonzero(flags(converted.is_null()) & flags(values.is_valid()) & ~flags(blank))
 
@@ -90,12 +92,21 @@ def as_text(values: pa.Array) -> pa.Array:
     return text
 
 
+def exported_text(values: pa.Array) -> pa.Array:
+    """Values of any type as text, with bytes in base64."""
+    return evaluate_on("base64(v)", values) if values.type == pa.binary() else as_text(standardised(values))
+
+
+def wall_clock(instants: pa.Array, timezone: str) -> pa.Array:
+    return evaluate_on(f"timezone('{timezone}', v)", instants)
+
+
 def _respelt(values: pa.Array, text: pa.Array, target: pa.DataType, spelling: Spelling) -> tuple[pa.Array, Spelling]:
     """Typed values have our spelling, not the file's; but a number may be a date in the column's format."""
     if pa.types.is_floating(values.type) and not pa.types.is_floating(target):
         text = without_exponents(text)
     if pa.types.is_timestamp(values.type) and values.type.tz and pa.types.is_date(target):
-        text = evaluate_on(f"timezone('{spelling.timezone}', v)::VARCHAR", values)
+        text = as_text(wall_clock(values, spelling.timezone))
     format = None if pa.types.is_temporal(values.type) else spelling.format
     # With a grouping mark named, 1.000 is not ambiguous.
     return text, replace(spelling, format=format, decimal=".", thousands=",", null_values=())
@@ -105,6 +116,13 @@ def _quickly(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Arra
     # A quoted null marker such as "-1" would be read as a value.
     markers = [each for each in spelling.null_values if each[-1:].isdigit() or each.lower() in _TRUE + _FALSE]
     if text.null_count == len(text) or (markers and pc.any(pc.is_in(text, pa.array(markers))).as_py()):
+        return None
+    # A few first, because a cast that fails takes ten times as long as one that works.
+    if (
+        len(text) > 16 * _PROBE
+        and text[:_PROBE].null_count < _PROBE
+        and _quickly(text[:_PROBE], target, spelling) is None
+    ):
         return None
     with suppress(pa.ArrowInvalid):
         if pa.types.is_temporal(target):

@@ -152,3 +152,12 @@ def _compose(numbers: Mapping[str, Numbers], words: Mapping[str, str]) -> tuple[
     valid = valid & (month >= 1) & (month <= 12) & (day >= 1) & (days < _month_starts()[index + months_spanned])
     valid = valid & (hour < 24) & (part("minute") < 60) & (part("second") < 60)
     return days * DAY + ((hour * 60 + part("minute")) * 60 + part("second")) * SECOND + part("fraction"), valid
+
+
+def beyond_calendar(values: pa.Array) -> Numbers:
+    """The positions of dates outside the years 1 to 9999, which is how infinity arrives."""
+    if not (pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)):
+        return np.empty(0, np.int64)
+    ticks, day = (values.view(pa.int32()), 1) if pa.types.is_date(values.type) else (values.view(pa.int64()), DAY)
+    numbers = ticks.fill_null(0).to_numpy()
+    return np.flatnonzero((numbers < FIRST_DAY * day) | (numbers >= (LAST_DAY + 1) * day))

@@ -45,6 +45,19 @@ def is_native(type: pa.DataType, engine: str | None = None) -> bool:
     return isinstance(type, pa.OpaqueType) and engine in (None, type.vendor_name)
 
 
+NUMBER = native("postgres", "numeric")  # a decimal of no stated size
+SIZED_NUMBER = decimal(38, 9)  # what that becomes where a size is needed
+
+
+def is_number(type: pa.DataType) -> bool:
+    return bool(type == NUMBER or pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_decimal(type))
+
+
+def portable(type: pa.DataType) -> pa.DataType:
+    """Outside a database, its own types are text."""
+    return pa.string() if is_native(type) and type != NUMBER else type
+
+
 def arrow_type(name: str) -> pa.DataType:
     return TYPES[name] if name in TYPES else decimal(*map(int, re.findall(r"\d+", name)))
 

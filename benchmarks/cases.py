@@ -1,0 +1,132 @@
+"""What is raced. A case is made from a scene and a number of rows."""
+
+import json
+import shutil
+import sys
+from contextlib import ExitStack
+from functools import cached_property, partial
+from pathlib import Path
+from urllib.parse import quote
+
+import duckdb
+import yaml
+from data import CUSTOMERS, KEYWORDS, ORDERS
+from measure import Case, Contender
+
+from support import servers, warehouses
+
+TOWPATH = [servers.BIN / "towpath", "run", "job.yaml", "--blocks", "blocks.yaml"]
+
+
+class Scene(ExitStack):
+    """A case's folder, and the servers that it asks for."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+
+    @cached_property
+    def postgres(self):
+        """With the settings that it is installed with, but for room to write without checkpoints."""
+        return warehouses.Postgres(self.enter_context(servers.postgres_server("max_wal_size=8GB")))
+
+    @property
+    def url(self):
+        return f"postgresql://postgres:{quote(servers.PASSWORD, '')}@127.0.0.1:{self.postgres.port}/postgres"
+
+    def destination(self, kind):
+        """Its place in dlt's words, the warehouse, and a way to empty it."""
+        path = self.folder / "warehouse.duckdb"
+        warehouse = self.postgres if kind == "postgres" else warehouses.DuckDb(path)
+
+        def reset():
+            path.unlink(missing_ok=True)
+            shutil.rmtree(self.folder / "dlt-work", ignore_errors=True)
+            if kind == "postgres":
+                warehouse.sql("DROP SCHEMA IF EXISTS raw, _towpath CASCADE; CHECKPOINT")
+
+        return {kind: self.url if kind == "postgres" else str(path)}, warehouse, reset
+
+    def describe(self, pipeline, **blocks):
+        (self.folder / "job.yaml").write_text(yaml.safe_dump(pipeline))
+        (self.folder / "blocks.yaml").write_text(yaml.safe_dump(blocks))
+
+
+def contenders(job):
+    command = [sys.executable, Path(__file__).with_name("peer.py")]
+    ways = {"dlt": "flow", "dlt, no Prefect": "bare"}
+    return [Contender("towpath", TOWPATH), *(Contender(n, [*command, way, json.dumps(job)]) for n, way in ways.items())]
+
+
+def into(table="t", mode="replace"):
+    return {"destination": {"database": "warehouse", "table": f"raw.{table}", "mode": mode}}
+
+
+def summed(warehouse, shape, tables=("t",)):
+    rows = " UNION ALL ".join(f"SELECT {shape.summed} FROM raw.{table}" for table in tables)
+    return lambda: warehouse.sql(f"SELECT count(*), sum({shape.summed}) FROM ({rows}) AS landed")[0]
+
+
+def reading(shape):
+    return {
+        "columns": [{"name": name, "type": type} for name, (type, _) in shape.columns.items()],
+        "filters": [{"drop": list(shape.dropped)}] if shape.dropped else [],
+    }
+
+
+def from_csv(shape, files, kind, scene, rows):
+    (landing := scene.folder / "landing").symlink_to(shape.files(rows, files))
+    place, warehouse, reset = scene.destination(kind)
+    scene.describe(
+        {"flow": "load-files", "source": {"store": "landing"}} | reading(shape) | into(),
+        landing={"type": "local-file-system", "basepath": "landing"},
+        warehouse=warehouse.block,
+    )
+    job = {"folder": str(landing), "dropped": shape.dropped, "into": place}
+    return Case(contenders(job), reset, summed(warehouse, shape), shape.expected(rows))
+
+
+def from_postgres(shape, count, kind, scene, rows):
+    tables = [f"t{number}" for number in range(count)]
+    types = {"string": "text", "integer": "bigint", "datetime": "timestamp"}
+    columns = ", ".join(f"{name} {types.get(type, type)}" for name, (type, _) in shape.columns.items())
+    with scene.postgres.connect() as connection:
+        connection.execute("CREATE SCHEMA source")
+        for number, table in enumerate(tables):
+            file = scene.folder / "rows.csv"
+            duckdb.sql(f"COPY ({shape.query(rows * number // count, rows * (number + 1) // count)}) TO '{file}'")
+            connection.execute(f"CREATE TABLE source.{table} ({columns})")
+            with (
+                connection.cursor().copy(f"COPY source.{table} FROM STDIN CSV HEADER") as copy,
+                file.open("rb") as text,
+            ):
+                shutil.copyfileobj(text, copy)
+        connection.execute("VACUUM FREEZE ANALYZE")
+    place, warehouse, reset = scene.destination(kind)
+    source = {"database": "origin", "tables": [f"source.{table}" for table in tables]}
+    scene.describe(
+        {"flow": "copy-query", "source": source} | into("{table}"),
+        origin=scene.postgres.block,
+        warehouse=warehouse.block,
+    )
+    racing = contenders({"database": scene.url, "into": place})
+    if count == 1 and kind == "postgres":
+        psql = f"{servers.program('initdb').resolve().with_name('psql')} {scene.url} -c"
+        create = f"{psql} 'CREATE SCHEMA raw; CREATE TABLE raw.t0 (LIKE source.t0)'"
+        pipe = f"{psql} 'COPY source.t0 TO STDOUT BINARY' | {psql} 'COPY raw.t0 FROM STDIN BINARY'"
+        racing.append(Contender("psql pipe", ["sh", "-c", f"{create} && {pipe}"]))
+    return Case(racing, reset, summed(warehouse, shape, tables), shape.expected(rows))
+
+
+LARGE = 10_000_000
+CASES = {
+    "customers-duckdb": (partial(from_csv, CUSTOMERS, 1, "duckdb"), LARGE),
+    "customers-duckdb-8-files": (partial(from_csv, CUSTOMERS, 8, "duckdb"), LARGE),
+    "orders-duckdb": (partial(from_csv, ORDERS, 1, "duckdb"), LARGE),
+    "customers-postgres": (partial(from_csv, CUSTOMERS, 1, "postgres"), LARGE),
+    "orders-postgres-8-files": (partial(from_csv, ORDERS, 8, "postgres"), LARGE),
+    "postgres-postgres": (partial(from_postgres, KEYWORDS, 1, "postgres"), LARGE),
+    "postgres-duckdb": (partial(from_postgres, ORDERS, 1, "duckdb"), LARGE),
+    "small-tables": (partial(from_postgres, ORDERS, 50, "postgres"), 50_000),
+    "small-files": (partial(from_csv, CUSTOMERS, 1_000, "duckdb"), 100_000),
+}

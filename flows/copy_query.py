@@ -1,0 +1,47 @@
+"""The rows of a query, or of whole tables, are copied to a table, a file or a tab."""
+
+import datetime as dt
+from functools import partial
+
+from prefect import flow
+
+from towpath.config.copy_query import CopyQuery
+from towpath.flows.run import FLOW, Run
+from towpath.planning.queries import QueryPlan
+from towpath.sources.reading import Snapshots
+from towpath.summary import Outcome, Summary
+from towpath.tasks.load import load_all
+from towpath.tasks.plan import plan_queries, plan_query
+from towpath.tasks.publish import publish
+from towpath.tasks.query import piped, queried
+from towpath.tasks.query_job import QueryJob
+
+
+@flow(name="copy-query", **FLOW)
+def copy_query(pipeline: CopyQuery, date: dt.date | None = None, full_refresh: bool = False) -> Summary:
+    """Read from one snapshot of a database, check the rows, and publish them.
+
+    Args:
+        pipeline: What to copy, and where.
+        date: The run's date. By default the day that it was scheduled for.
+        full_refresh: Read every row again, whatever the cursor, replacing the table's rows and its record.
+    """
+    run = Run(pipeline, date, full_refresh)
+    jobs = [QueryJob(pipeline, table, run.origin, run.adapters, run.occasion) for table in pipeline.source.each_table]
+    plans = plan_queries(jobs) if len(jobs) > 1 else {}
+    with Snapshots(pipeline.timezone) as snapshots:
+        return run.settle(partial(_copy, job, plans, snapshots) for job in jobs)
+
+
+def _copy(job: QueryJob, plans: dict[QueryJob, QueryPlan], snapshots: Snapshots) -> Outcome:
+    if not (planned := plans.pop(job, None)):
+        planned = plan_query(job)
+        snapshots.close()  # one from before the plan could undo what a rival has loaded since
+    if planned.outcome:
+        return planned.outcome
+    with snapshots.closed_on_failure(), job.load.begin(planned.record) as publication:
+        selection = job.selection(snapshots, planned.cursor)
+        if not piped(job, selection, publication):
+            load_all(publication, job.filters, queried(job, selection))
+        publication.sources = job.planner.to_record(selection.cursor)
+        return publish(publication)

@@ -1,0 +1,38 @@
+"""A spreadsheet's tab becomes a typed table."""
+
+import datetime as dt
+from functools import partial
+
+from prefect import flow
+
+from towpath.config.load_sheet import LoadSheet
+from towpath.flows.run import FLOW, Run
+from towpath.summary import Outcome, Summary
+from towpath.tasks.load import load_all
+from towpath.tasks.parse import parsed_tab
+from towpath.tasks.plan import plan_query
+from towpath.tasks.publish import publish
+from towpath.tasks.sheet_job import SheetJob
+
+
+@flow(name="load-sheet", **FLOW)
+def load_sheet(pipeline: LoadSheet, date: dt.date | None = None, full_refresh: bool = False) -> Summary:
+    """Read the tab, check the table, and publish it.
+
+    Args:
+        pipeline: What to load, and where.
+        date: The run's date. By default the day that it was scheduled for.
+        full_refresh: Replace the table's rows and its record, whatever the mode.
+    """
+    run = Run(pipeline, date, full_refresh)
+    return run.settle([partial(_load, SheetJob(pipeline, run.origin, run.adapters, run.occasion))])
+
+
+def _load(job: SheetJob) -> Outcome:
+    planned = plan_query(job)
+    if planned.outcome:
+        return planned.outcome
+    with job.load.begin(planned.record) as publication:
+        load_all(publication, job.filters, parsed_tab(job, planned))
+        publication.sources = job.planner.to_record()
+        return publish(publication)

@@ -1,0 +1,69 @@
+"""Each uploaded file goes to the table that its key names."""
+
+import datetime as dt
+import time
+from dataclasses import replace
+from functools import partial
+
+from prefect import flow
+
+from towpath.blocks import resolve
+from towpath.config.route_files import RouteFiles
+from towpath.config.routing import Router
+from towpath.config.spans import span
+from towpath.errors import DataError
+from towpath.flows.run import FLOW, Run, persisting
+from towpath.flows.sifting import load_what_is_good
+from towpath.planning.arrivals import Arrivals
+from towpath.stores.base import matching
+from towpath.summary import Summary
+from towpath.tasks.queue import acknowledge
+from towpath.tasks.route_job import RouteJob
+
+DRAIN_SECONDS = 600  # after which no new round is begun, so that a busy queue cannot keep a run from reporting
+
+
+@flow(name="route-files", **FLOW)
+def route_files(pipeline: RouteFiles, date: dt.date | None = None, full_refresh: bool = False) -> Summary:
+    """Load each new file into its table. A message is deleted only once its files are published.
+
+    Args:
+        pipeline: Where files arrive, and where each goes.
+        date: The run's date, for filters and checks. By default the day that it was scheduled for.
+        full_refresh: Without a queue: load every file again, replacing each table's rows and its record.
+    """
+    run = Run(pipeline, date, full_refresh)
+    with run.noting_failure():
+        if pipeline.source.queue:
+            _drain(pipeline, pipeline.source.queue, run)
+        else:
+            arrivals = Arrivals(Router(pipeline.routes))
+            arrivals.add(persisting(partial(matching, run.adapters.store(pipeline.source.store), pipeline.source.path)))
+            _load(pipeline, arrivals, run)
+    return run.settle()
+
+
+def _drain(pipeline: RouteFiles, name: str, run: Run) -> None:
+    if run.origin.full_refresh:
+        raise DataError(f"The queue `{name}` cannot give back what was loaded. For a full refresh, run without it.")
+    source, router = pipeline.source, Router(pipeline.routes)
+    store, queue = run.adapters.store(source.store), persisting(partial(resolve.queue, name))
+    end = time.monotonic() + (span(source.listen).total_seconds() if source.listen else DRAIN_SECONDS)
+    with queue.holding():
+        while (left := end - time.monotonic()) > 0:
+            if messages := persisting(partial(queue.receive, min(20, int(left) + 1) if source.listen else 1)):
+                arrivals = Arrivals(router)
+                arrivals.add_messages(messages, store, source.path)
+                _load(pipeline, arrivals, run, messages[0].id)
+                acknowledge(queue, arrivals)
+            if not (messages or source.listen) or run.has_met_an_outage:
+                break
+    persisting(queue.refuse_dead_letters)
+
+
+def _load(pipeline: RouteFiles, arrivals: Arrivals, run: Run, round: str = "") -> None:
+    for way, objects in arrivals.ways.items():
+        job = RouteJob(pipeline, way, objects, replace(run.origin, batch=round), run.adapters)
+        arrivals.faults |= load_what_is_good(job, run)
+    for error in dict.fromkeys(arrivals.faults.values()):
+        run.fail(error)

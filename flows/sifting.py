@@ -1,0 +1,78 @@
+"""Loading a table's uploads so that a bad one holds back no other.
+
+They are tried together. If that fails, each is read on its own, which finds most faults. Those that only the table
+can show, such as a failed check, are found by halving.
+"""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from towpath.errors import DataError, TowpathError, listed
+from towpath.flows.run import Run, persisting
+from towpath.flows.staging import stage_files
+from towpath.parsing.parser import Parser
+from towpath.planning.bundles import Plan
+from towpath.stores.base import StoredObject
+from towpath.summary import Outcome
+from towpath.tasks.plan import plan_uploads
+from towpath.tasks.publish import publish
+from towpath.tasks.route_job import RouteJob
+from towpath.tasks.screen import screen
+
+MOST_FAILURES_IN_A_ROW = 50  # after which the fault is taken to be the table's, and not some file's
+
+
+def load_what_is_good(job: RouteJob, run: Run) -> dict[str, TowpathError]:
+    """The faults of the others, by key."""
+    faults: dict[str, TowpathError] = {}
+    waiting, failures = [job], 0
+    while waiting:
+        attempt = _Attempt(waiting.pop(), screens=not faults and not failures)
+        try:
+            run.note(persisting(attempt))
+            failures = 0
+        except TowpathError as error:
+            left, failures = attempt.left, failures + 1
+            can_sift = isinstance(error, DataError) and attempt.planned and not run.origin.full_refresh
+            if can_sift and attempt.bad:
+                waiting += [job.of(left)] if left else []
+            elif can_sift and len(left) > 1 and failures < MOST_FAILURES_IN_A_ROW:
+                waiting += [job.of(left[len(left) // 2 :]), job.of(left[: len(left) // 2])]
+            else:
+                keys = [each.key for each in left]
+                named = len(keys) == 1 and keys[0] in str(error)
+                fault = error if named else type(error)(f"{listed(keys, 3)} not loaded: {error}", error.detail)
+                faults |= dict.fromkeys(keys, fault)
+        faults |= attempt.bad
+        if attempt.planned:
+            faults |= attempt.job.planner.faults
+    return faults
+
+
+class _Attempt:
+    def __init__(self, job: RouteJob, *, screens: bool) -> None:
+        self.job = job
+        self.planned: Plan | None = None
+        self.bad: dict[str, DataError] = {}
+        self._screens = screens
+
+    @property
+    def left(self) -> list[StoredObject]:
+        """Those that are neither loaded nor known to be bad."""
+        return [each for each in (self.planned or self.job).objects if each.key not in self.bad]
+
+    def __call__(self) -> Outcome:
+        job = self.job
+        with TemporaryDirectory(prefix="towpath-") as folder:
+            self.planned = planned = plan_uploads(job, Path(folder))
+            if planned.outcome:
+                return planned.outcome
+            try:
+                with job.load.begin(planned.record, planned.notes) as publication:
+                    parser = Parser(job.reading(planned.record), each_file=True)
+                    stage_files(job, planned, parser, publication, Path(folder))
+                    return publish(publication)
+            except DataError:
+                if self._screens and len(planned.objects) > 1:
+                    self.bad = screen(job, planned)
+                raise

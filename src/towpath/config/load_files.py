@@ -1,0 +1,53 @@
+"""A `load-files` pipeline."""
+
+import datetime as dt
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+
+from towpath.config.base import BlockName, Model, Name, StorePath
+from towpath.config.pipelines import Pipeline, Steps
+from towpath.config.reading import Column, Format
+from towpath.config.templates import only_known, placeholders
+
+
+class FileSource(Model):
+    """Where the files are."""
+
+    store: BlockName
+    """The block of a folder or bucket."""
+    path: Annotated[StorePath, AfterValidator(lambda path: only_known(path))] = ""
+    """A prefix or a glob. It may hold `{date}`."""
+    wait_for: Name | None = None
+    """A marker file in the path's folder. Nothing is loaded until it exists."""
+    on_changed: Literal["fail", "append", "skip"] = "fail"
+    """For `append`: what to do with a file whose bytes differ from those already loaded."""
+
+
+class _Files(Pipeline):
+    flow: Literal["load-files"] = "load-files"
+    """The flow that runs this pipeline."""
+    source: FileSource
+    """Where the files are."""
+    format: Format = Format()
+    """How they are written."""
+    columns: list[Column] = []
+    """What to read from them. By default every column."""
+
+
+class LoadFiles(Steps, _Files):
+    """Files in a folder or bucket become a typed table."""
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        self.check_placeholders()
+        self.check_reading(self.format, self.columns)
+        if self.source.on_changed != "fail" and self.destination.mode != "append":
+            raise ValueError("`source.on_changed` is for `mode: append`")
+        return self
+
+    def days(self, date: dt.date, scheduled: bool) -> list[dt.date]:
+        """A scheduled run first looks for the day before's late files, unless today's would replace them anyway."""
+        overwritten = self.destination.replaces_all and not placeholders(self.destination.template)
+        looks_back = scheduled and placeholders(self.source.path) and not overwritten
+        return [date - dt.timedelta(1), date] if looks_back else [date]

@@ -1,0 +1,185 @@
+"""PostgreSQL as a destination."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import psycopg
+import pyarrow as pa
+
+from towpath.databases.base import ForeignKey, TableColumn, Target
+from towpath.databases.libpq_session import LibpqSession
+from towpath.databases.libpq_wire import drain
+from towpath.databases.postgres_copy import copy_data
+from towpath.databases.postgres_login import PostgresLogin
+from towpath.databases.postgres_types import arrow_type, holds, size_rule, sql_type, unsized
+from towpath.sql import literal
+from towpath.values.arrays import Numbers, plain
+from towpath.values.types import is_native, native
+
+_PROGRESS_BYTES = 100_000_000
+# A domain counts as the type that it is built on.
+_COLUMNS = """
+WITH RECURSIVE typed(attnum, type, size) AS (
+    SELECT attnum, atttypid, atttypmod FROM pg_attribute WHERE attrelid = {0} AND attnum > 0 AND NOT attisdropped
+    UNION ALL SELECT attnum, typbasetype, typtypmod FROM typed JOIN pg_type ON oid = type WHERE typtype = 'd')
+SELECT attname, format_type(type, size), size >= 0, attnotnull,
+    atthasdef OR attidentity <> '' OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid),
+    attgenerated <> ''
+FROM typed JOIN pg_type ON oid = type AND typtype <> 'd' JOIN pg_attribute USING (attnum)
+WHERE attrelid = {0} ORDER BY attnum"""
+_KEY_COLUMNS = """ARRAY(SELECT attname::text FROM unnest({}) WITH ORDINALITY AS k(attnum, place)
+    JOIN pg_attribute USING (attnum) WHERE attrelid = {} ORDER BY place)"""
+_REFERENCES = f"""
+WITH ours AS (SELECT {{0}}::oid AS oid UNION SELECT relid FROM pg_partition_tree({{0}}))
+SELECT conrelid::regclass::text, {_KEY_COLUMNS.format("conkey", "conrelid")},
+    {_KEY_COLUMNS.format("confkey", "confrelid")}, conrelid IN (TABLE ours)
+FROM pg_constraint WHERE contype = 'f' AND confrelid IN (TABLE ours)"""
+_SEQUENCES = """
+SELECT attname, seqrelid::regclass::text, seqstart FROM pg_attribute AS a JOIN pg_sequence ON seqincrement > 0
+    AND (seqrelid = pg_get_serial_sequence(attrelid::regclass::text, attname)::regclass OR seqrelid IN (
+        SELECT refobjid FROM pg_attrdef AS d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+        WHERE adrelid = attrelid AND adnum = attnum))
+WHERE attrelid = {}::regclass AND NOT attisdropped AND (atthasdef OR attidentity <> '')
+    AND atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'numeric'::regtype)"""
+
+
+class Postgres:
+    dialect = "postgres"
+
+    def __init__(self, login: PostgresLogin) -> None:
+        self._login = login
+
+    @contextmanager
+    def session(self, target: Target, *, writing: bool = True) -> Iterator["PostgresSession"]:
+        with self._login.connect() as connection:
+            yield PostgresSession(self._login, connection, target)
+
+
+class PostgresSession(LibpqSession):
+    """It clears a table with DELETE. TRUNCATE would block readers, and show older snapshots an empty table."""
+
+    dialect = "postgres"
+    overriding = "OVERRIDING SYSTEM VALUE"
+    _longest_name = 63
+
+    def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], target: Target) -> None:
+        super().__init__(login, connection, target)
+        self._filled: dict[str, set[str]] = {}  # the columns that were written, by table
+        self._stages: list[str] = []
+
+    def literal(self, text: str) -> str:
+        """The same whatever standard_conforming_strings says."""
+        return "E" + literal(text.replace("\\", "\\\\")) if "\\" in text else literal(text)
+
+    def _sql_type(self, type: pa.DataType) -> str:
+        return sql_type(type)
+
+    def _column(self, name: str, spelt: str, sized: bool = False) -> TableColumn:
+        type, misfits = arrow_type(spelt), size_rule(spelt)
+        if is_native(type) and not misfits and (sized or spelt in ("money", "real[]")):
+            misfits = partial(self._rounded, spelt)
+        return TableColumn(name, type, own=native("postgres", spelt), holds=partial(holds, spelt), misfits=misfits)
+
+    def _rounded(self, spelt: str, values: pa.Array) -> Numbers:
+        """For the types that only the server can read: it says which values it would change."""
+        name = "interval" if spelt.startswith("interval") else unsized(spelt).removesuffix("[]")
+        wide = {"money": "numeric", "real": "text::float8", "character": "bpchar", "bit": "varbit"}.get(name, name)
+        wide += "[]" * spelt.endswith("[]")
+        given = "unnest(%s::text[]) WITH ORDINALITY AS u(v, place)"
+        sql = f"SELECT place - 1 FROM {given} WHERE v::{spelt}::{wide} <> v::{wide}"
+        with self._login.errors(self._doing):
+            return np.array([at for (at,) in self._connection.execute(sql.encode(), [plain(values).to_pylist()])])
+
+    def _columns(self, table: int) -> list[TableColumn]:
+        return [
+            replace(self._column(name, spelt, sized), required=required, has_default=default, generated=generated)
+            for name, spelt, sized, required, default, generated in self.query(_COLUMNS.format(table))
+        ]
+
+    def new_column(self, name: str, type: pa.DataType) -> TableColumn:
+        """A type of the source's own making, such as an enum, becomes text where it does not exist."""
+        spelt = sql_type(type)
+        if is_native(arrow_type(spelt)):
+            known = f"SELECT 1 FROM pg_type WHERE oid = to_regtype({self.literal(spelt)}) AND typtype <> 'p'"
+            spelt = spelt if self.query(known) else "text"
+        return self._column(name, spelt)
+
+    def _references(self, table: int) -> list[ForeignKey]:
+        return [ForeignKey(name, name, *rest) for name, *rest in self.query(_REFERENCES.format(table))]
+
+    def create_state(self, tables: Mapping[str, pa.Schema]) -> None:
+        super().create_state(tables)
+        for name, columns in tables.items():
+            # By hash, since a B-tree refuses a long key.
+            index = "USING hash (uri)" if "uri" in columns.names else "(destination, version)"
+            self.execute(f"CREATE INDEX ON {self.state(name)} {index}")
+
+    def scratch(self, columns: pa.Schema) -> str:
+        name = f"pg_temp.towpath_stage_{len(self._stages)}"
+        self.execute(f"CREATE TEMPORARY TABLE {name} ({self._definitions(columns)}) ON COMMIT DROP")
+        self._stages.append(name)
+        return name
+
+    def write(self, table: str, rows: pa.Table) -> None:
+        with self._login.errors(self._doing, of_rows=table == self.table or table in self._stages):
+            self._copy(table, rows.column_names, *copy_data(rows))
+
+    def pour(
+        self, table: str, columns: Sequence[str], format: str, data: Iterable[bytes], progress: Callable[[int], None]
+    ) -> int:
+        """COPY data as it is. Tells `progress` now and then how many bytes have gone, and counts the rows."""
+
+        def watched() -> Iterator[bytes]:
+            size = 0
+            for piece in data:
+                if size // _PROGRESS_BYTES < (size := size + len(piece)) // _PROGRESS_BYTES:
+                    progress(size)
+                yield piece
+
+        with self._login.errors(self._doing):
+            return self._copy(table, columns, format, watched())
+
+    def _copy(self, table: str, columns: Sequence[str], format: str, data: Iterable[bytes | memoryview]) -> int:
+        self._filled.setdefault(table, set()).update(columns)
+        statement = f"COPY {table} ({', '.join(map(self.quote, columns))}) FROM STDIN (FORMAT {format})"
+        cursor = self._connection.cursor()
+        with cursor.copy(statement.encode()) as copy:
+            for piece in data:
+                copy.write(piece)
+                drain(self._connection.pgconn)
+        return cursor.rowcount
+
+    def flush(self) -> None:
+        for stage in self._stages:  # or the planner takes it for a small table
+            self.execute(f"ANALYZE {stage}")
+
+    def begin(self) -> None:
+        # At a stricter level, the snapshot would be from before the lock and miss a rival's load.
+        self.execute(
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._login.settings(self._target.timezone)}; "
+            "SET LOCAL standard_conforming_strings TO on"
+        )
+
+    def lock(self) -> None:
+        number = int.from_bytes(hashlib.sha256(f"towpath:{self.key.lower()}".encode()).digest()[:7])
+        self.execute(f"SELECT pg_advisory_xact_lock({number})")
+
+    def commit(self) -> None:
+        if filled := {name for table in (self.table, *self._stages) for name in self._filled.get(table, ())}:
+            self._advance_sequences(filled)
+        super().commit()
+
+    def _advance_sequences(self, filled: set[str]) -> None:
+        """Numbers that were loaded must not be handed out again."""
+        for column, name, start in self.query(_SEQUENCES.format(self.literal(self.table))):
+            if column in filled:
+                sequence, top = self.literal(name), f"MAX({self.quote(column)})::bigint"
+                self.execute(
+                    f"SELECT setval({sequence}, {top}) FROM {self.table} "
+                    f"HAVING {top} > COALESCE(pg_sequence_last_value({sequence}), {start} - 1)"
+                )

@@ -1,0 +1,27 @@
+"""Whether a full refresh is safe."""
+
+from collections.abc import Collection
+
+from towpath.errors import DataError, counted, listed
+from towpath.planning.changes import current_objects
+from towpath.publishing.delivery import Delivery
+from towpath.publishing.record import Record
+
+
+def refuse_losses(load: Delivery, record: Record, at_hand: Collection[str]) -> None:
+    """`at_hand` are the URIs that the run can read again."""
+    missing = [
+        f"earlier contents of {each.name}" if each.uri in at_hand else each.uri if "://" in each.uri else each.name
+        for each in current_objects(record).values()
+        if each.uri not in at_hand or each.overwritten
+    ]
+    if record.table and record.table.has_rows and not record.objects:
+        missing = ["the rows that are in the table now"]
+    if not missing and record.table and (others := load.rows_from_elsewhere()):
+        missing = [f"at least {counted(others, 'row')} that no load wrote"]
+    if missing:
+        raise DataError(
+            f"A full refresh of {load.target.name} would lose rows from {counted(len(missing), 'source')} "
+            f"that this pipeline cannot read again: {listed(missing)}. "
+            "To start over all the same, run once with `mode: replace`."
+        )

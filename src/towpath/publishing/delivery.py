@@ -1,0 +1,117 @@
+"""What is the same whether rows are bound for a table, a file or a tab."""
+
+import datetime as dt
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from towpath.config.destinations import Checks
+from towpath.databases.base import Target
+from towpath.errors import DataError, RefusedRowError, listed
+from towpath.parts import Part, Reject
+from towpath.publishing.record import Counts, Loaded, Record
+from towpath.summary import Outcome
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The run that loads."""
+
+    pipeline: str
+    run_id: str
+    date: dt.date
+    full_refresh: bool = False
+    batch: str = ""  # tells apart a run's several loads of one table
+
+
+@dataclass(frozen=True)
+class Delivery(ABC):
+    """What is to be loaded where, by which run."""
+
+    target: Target
+    checks: Checks
+    origin: Origin
+
+    @property
+    def id(self) -> str:
+        """The same when a run is tried again, so that it knows its own commit."""
+        name = f"towpath:{self.origin.run_id}/{self.target.name}/{self.origin.date}{self.origin.batch}"
+        return str(uuid.uuid5(uuid.NAMESPACE_URL, name))
+
+    @property
+    def resets(self) -> bool:
+        """Whether every old row goes. A full refresh with `replace_where` stays within its condition."""
+        options = self.target.destination
+        return options.replaces_all or (self.origin.full_refresh and not options.replace_where)
+
+    @property
+    def clears(self) -> bool:
+        return self.resets or self.target.destination.mode == "replace"
+
+    def outcome(self, counts: Counts | None = None, notes: Sequence[str] = ()) -> Outcome:
+        if counts is None:
+            return Outcome(self.target.name, "nothing-new", notes=tuple(notes))
+        return Outcome(self.target.name, "loaded", counts.read, counts.written, counts.rejected, tuple(notes))
+
+    @abstractmethod
+    def read_record(self, uris: Collection[str] | None = None) -> Record: ...
+
+    def restamp(self, objects: Sequence[Loaded]) -> None:  # noqa: B027
+        """Note that objects were rewritten with the same bytes, so that no later plan downloads them to find out."""
+
+    def rows_from_elsewhere(self) -> int:
+        """How many more rows there are than the loads on record wrote."""
+        return 0
+
+    @abstractmethod
+    def begin(self, record: Record, notes: Sequence[str] = ()) -> "Publishing": ...
+
+
+class Publishing(ExitStack):
+    """One try at a delivery, from its first part to its commit. Leaving it without `publish` undoes everything."""
+
+    def __init__(self, load: Delivery, notes: Sequence[str]) -> None:
+        super().__init__()
+        self.load = load
+        self.read = 0
+        self.sources: list[Loaded] = []  # to be recorded with the rows
+        self._given_notes = notes
+        self._rows = 0
+        self._rejects: list[Reject] = []
+        self._ignored: dict[str, None] = {}
+
+    def stage(self, part: Part) -> None:
+        self.read += part.read
+        self._rejects += part.rejects
+        self._ignored |= dict.fromkeys(part.ignored)
+        if part.rows.num_columns:
+            try:
+                self._stage_rows(part)
+            except RefusedRowError as error:
+                raise DataError(f"{part.place(error.row)}{error}", error.detail) from None
+            self._rows += len(part.rows)
+
+    @abstractmethod
+    def _stage_rows(self, part: Part) -> None: ...
+
+    @abstractmethod
+    def publish(self, fingerprint: str = "") -> Outcome:
+        """Raises StalePlanError if a rival was first, and TransientError if the commit's fate is unknown."""
+
+    def _refuse_emptying(self) -> None:
+        if self.load.clears and not self._rows and not self.load.target.destination.allow_empty:
+            found = f"none of the {self.read:,} rows read is left to write" if self.read else "the source has no rows"
+            raise DataError(
+                f"{self.load.target.name} would be replaced with nothing: {found}. "
+                "If that is right, set `destination.allow_empty: true`."
+            )
+
+    def _notes(self) -> list[str]:
+        notes = list(self._given_notes)
+        if self._ignored:
+            notes.append(f"Left out, as not declared: {listed(self._ignored, 30)}")
+        if self._rejects:
+            notes.append(f"Bad rows are kept in _towpath.rejects. The first is {self._rejects[0]}")
+        return notes

@@ -1,0 +1,83 @@
+"""Replacing a file or a tab whole, once its rows have passed their checks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from towpath.config.destinations import TableDestination
+from towpath.databases.base import Session, TableColumn, Target
+from towpath.databases.duckdb_file import DuckDbFile
+from towpath.databases.duckdb_session import DuckDb
+from towpath.errors import DataError
+from towpath.parts import Draft, Part, Sink
+from towpath.publishing.checks import violations
+from towpath.publishing.delivery import Delivery, Publishing
+from towpath.publishing.fitting import Fitting, schema_of
+from towpath.publishing.record import Counts, Record
+from towpath.sql import Expression
+from towpath.summary import Outcome
+from towpath.values.names import fold
+
+
+@dataclass(frozen=True)
+class Export(Delivery):
+    """A delivery to a file or a tab."""
+
+    sink: Sink
+
+    def read_record(self, uris: Collection[str] | None = None) -> Record:
+        return Record()
+
+    def begin(self, record: Record, notes: Sequence[str] = ()) -> "Exportation":
+        return Exportation(self, notes)
+
+
+class Exportation(Publishing):
+    """The columns that checks name are also put in a scratch DuckDB, so that checks mean what they do in a table."""
+
+    load: Export
+
+    def __init__(self, load: Export, notes: Sequence[str]) -> None:
+        super().__init__(load, notes)
+        checks = load.checks
+        in_conditions = [name for condition in checks.row_conditions for name in Expression(condition).columns]
+        self._checked = set(map(fold, [*checks.non_null, *checks.unique_key, *in_conditions]))
+        self._fitting = Fitting(load.target, None, lambda name, type: TableColumn(name, load.sink.type_for(type)))
+        self._draft: Draft | None = None
+
+    @cached_property
+    def _scratch(self) -> tuple[Session, Fitting]:
+        folder = Path(self.enter_context(TemporaryDirectory(prefix="towpath-")))
+        options = TableDestination(database="scratch", table="checks.rows", mode="replace")
+        target = Target(options.table, options, self.load.target.timezone)
+        session = self.enter_context(DuckDb(DuckDbFile(folder / "scratch.duckdb")).session(target))
+        return session, Fitting(self.load.target, None, session.new_column)
+
+    def _stage_rows(self, part: Part) -> None:
+        rows = self._fitting.fit(part)
+        columns = schema_of(self._fitting.columns)
+        rows, first = rows.select(columns.names), self._draft is None
+        self._draft = self._draft or self.enter_context(self.load.sink.draft(columns))
+        self._draft.write(rows)
+        if self._checked:
+            session, fitting = self._scratch
+            named = [name for name in columns.names if fold(name) in self._checked] or columns.names[:1]
+            checked = fitting.fit(Part(rows.select(named), part.origins, part.locate))
+            if first:
+                session.create(checked.schema)
+            session.write(session.table, checked)
+
+    def publish(self, fingerprint: str = "") -> Outcome:
+        self._refuse_emptying()
+        load = self.load
+        if not self._draft:
+            raise DataError(f"The source has no header, so {load.target.name} would have none. Declare `columns`.")
+        if self._checked:
+            session, _ = self._scratch
+            names = {column.name: session.quote(column.name) for column in self._fitting.columns}
+            for check in violations(load.checks, load.target.name, session.table, names, "duckdb", load.origin.date):
+                session.refuse(*check)
+        self._draft.commit()
+        return load.outcome(Counts(self.read, self._rows, 0), self._notes())

@@ -1,0 +1,1 @@
+"""Spreadsheet tabs, as destinations and as sources."""

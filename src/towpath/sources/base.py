@@ -1,0 +1,69 @@
+"""The little that copying asks of a database that is read."""
+
+import datetime as dt
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from towpath.sql import quoted
+
+Bound = dt.date | dt.datetime | int | float | Decimal
+FETCH_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Result:
+    """A batch has an array for each column: of the column's type, of one like it, or its values as text."""
+
+    columns: pa.Schema
+    batches: Generator[Sequence[pa.Array], None, None]
+
+
+class Snapshot(ABC):
+    """A read-only transaction. Once a read has failed or been given up, it is good only for closing."""
+
+    dialect: str  # sqlglot's name for it
+
+    def __init__(self, timezone: str) -> None:
+        self.timezone = timezone
+
+    @abstractmethod
+    def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
+        """`as_is` says which columns are bound for a database of the same kind, untouched."""
+
+    def columns(self, sql: str, label: str) -> pa.Schema:
+        result = self.read(f"SELECT * FROM {self.nested(sql)} WHERE 1 = 0", label)
+        list(result.batches)
+        return result.columns
+
+    def quote(self, name: str) -> str:
+        return quoted(name)
+
+    def table(self, name: str) -> str:
+        return ".".join(map(self.quote, name.split(".")))
+
+    def nested(self, sql: str) -> str:
+        """The query as something to select from. The line break ends a comment on its last line."""
+        return f"({sql}\n) q"
+
+    def literal(self, value: Bound) -> str:
+        if isinstance(value, dt.datetime):
+            return f"{'TIMESTAMPTZ' if value.tzinfo else 'TIMESTAMP'} '{value}'"
+        return f"DATE '{value}'" if isinstance(value, dt.date) else format(Decimal(str(value)), "f")
+
+
+class Source(Protocol):
+    @property
+    def identity(self) -> list[object]:
+        """Tells this database from every other, whatever its block is called. It holds no secret."""
+
+    def snapshot(self, timezone: str) -> AbstractContextManager[Snapshot]: ...
+
+
+def transposed(rows: Sequence[Sequence[Any]], type: pa.DataType) -> list[pa.Array]:
+    return [pa.array(column, type) for column in zip(*rows, strict=True)]

@@ -1,0 +1,180 @@
+"""PostgreSQL and Redshift as sources."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
+from operator import itemgetter
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+from psycopg.pq import ExecStatus
+from psycopg.types.string import TextLoader
+from pyarrow import csv
+
+from towpath.conveyor import in_order
+from towpath.databases.libpq_wire import next_result, only_result, receive
+from towpath.databases.postgres_login import PostgresLogin
+from towpath.databases.postgres_types import arrow_type
+from towpath.sources.base import Result, Snapshot, transposed
+from towpath.sql import literal
+from towpath.values.arrays import whole
+from towpath.values.engine import evaluate_on
+from towpath.values.types import NUMBER, TYPES, native
+
+_FIRST_USER_TYPE = 10_000
+_REDSHIFT_FETCH_ROWS = 1_000  # the most that a cluster of one node gives
+
+
+@dataclass(frozen=True)
+class PostgresSource:
+    login: PostgresLogin
+
+    @property
+    def identity(self) -> list[object]:
+        return self.login.identity
+
+    @contextmanager
+    def snapshot(self, timezone: str) -> Iterator["_LibpqSnapshot"]:
+        kind = PostgresSnapshot if self.login.engine == "PostgreSQL" else RedshiftSnapshot
+        with self.login.connect() as connection:
+            yield kind(self.login, connection, timezone)
+
+
+class _LibpqSnapshot(Snapshot):
+    _begin: str
+
+    def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], timezone: str) -> None:
+        super().__init__(timezone)
+        self._login = login
+        self._connection = connection
+        self._oids: dict[str, int] = {}
+        with login.errors("Starting to read"):
+            connection.execute(f"{self._begin}; {login.settings(timezone)}".encode())
+
+    def table(self, name: str) -> str:
+        """A name that is not there as typed means what it would in SQL, without quotes."""
+        *schema, bare = name.split(".")[-2:]
+        where = f"nspname = {literal(schema[0])}" if schema else "pg_table_is_visible(c.oid)"
+        with self._login.errors(f"Looking up {name}"):
+            found = self._connection.execute(
+                "SELECT 1 FROM pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace "
+                f"WHERE relname = {literal(bare)} AND {where}".encode()
+            ).fetchone()
+        return super().table(name if found else name.lower())
+
+    def native_columns(self, sql: str, label: str) -> pa.Schema:
+        """Without running the query."""
+        wire = self._connection.pgconn
+        with self._login.errors(f"Reading {label}"):
+            wire.send_prepare(b"", sql.encode())
+            only_result(wire)
+            wire.send_describe_prepared(b"")
+            found = only_result(wire)
+            each = range(found.nfields)
+            spelling = ", ".join(f"format_type({found.ftype(at)}, {found.fmod(at)})" for at in each)
+            (types,) = self._connection.execute(f"SELECT {spelling}".encode()).fetchall()
+        self._oids |= {type: found.ftype(at) for at, type in enumerate(types)}
+        return pa.schema([(found.fname(at).decode(), native("postgres", types[at])) for at in each])
+
+
+def _unhexed(texts: Sequence[pa.Array], columns: pa.Schema) -> list[pa.Array]:
+    return [
+        evaluate_on(r"unhex(ltrim(v, '\x'))", text) if type == TYPES["bytes"] else text
+        for text, type in zip(texts, columns.types, strict=True)
+    ]
+
+
+class PostgresSnapshot(_LibpqSnapshot):
+    dialect = "postgres"
+    _begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL standard_conforming_strings TO on"
+
+    def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
+        given = self.native_columns(sql, label)
+        types, selected = zip(*(self._portable(column, as_is(column.name)) for column in given), strict=True)
+        if selected != tuple(map(self.quote, given.names)):
+            sql = f"SELECT {', '.join(selected)} FROM {self.nested(sql)}"
+        columns = pa.schema(zip(given.names, types, strict=True))
+        return Result(columns, self._batches(sql, label, columns))
+
+    def _portable(self, column: pa.Field, as_is: bool) -> tuple[pa.DataType, str]:
+        """The type that other databases know it by, and the SQL that gives it so."""
+        name, spelt = self.quote(column.name), column.type.type_name
+        if as_is:
+            return column.type, name
+        if spelt.endswith("[]") or spelt == "record":
+            return TYPES["json"], f"to_json({name})"
+        if spelt == "money":
+            return NUMBER, f"{name}::numeric"
+        return TYPES["json"] if spelt == "json" else arrow_type(spelt), name
+
+    def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array], None, None]:
+        yield from in_order(partial(_parsed, data, columns) for data in self.copy_out(sql, label, "csv", 2**22))
+
+    def has_binary_form(self, type: pa.DataType) -> bool:
+        """Whether its binary form means the same on another server. That of the others holds object ids."""
+        spelt = type.type_name
+        return self._oids[spelt] < _FIRST_USER_TYPE and not spelt.startswith(("reg", "aclitem", "pg_", "record"))
+
+    def copy_out(self, sql: str, label: str, format: str, size: int) -> Generator[bytes, None, None]:
+        """Whole rows, about `size` bytes at a time. psycopg's own reader takes three times as long a row."""
+        wire = self._connection.pgconn
+        with self._login.errors(f"Reading {label}"):
+            wire.send_query(f"COPY ({sql}\n) TO STDOUT (FORMAT {format})".encode())
+            rows, pieces, held = iter(partial(wire.get_copy_data, 1), None), [], 0
+            next_result(wire)
+            while True:
+                # Those that have arrived. An empty one stands for both "no more yet" and "no more".
+                pieces.append(b"".join(map(itemgetter(1), takewhile(itemgetter(1), rows))))
+                if next_result(wire).status != ExecStatus.COPY_OUT:
+                    break
+                if (held := held + len(pieces[-1])) >= size:
+                    yield b"".join(pieces)
+                    pieces, held = [], 0
+                receive(wire, wait=bool(pieces) and not pieces[-1])
+            next_result(wire)
+        if rest := b"".join(pieces):
+            yield rest
+
+
+def _parsed(data: bytes, columns: pa.Schema) -> list[pa.Array]:
+    table = csv.read_csv(
+        pa.BufferReader(b"\n" + data),  # or a first value that starts with a BOM would lose it
+        csv.ReadOptions(
+            use_threads=False, block_size=len(data) + 2, skip_rows=1, column_names=map(str, range(len(columns)))
+        ),
+        csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            default_column_type=pa.string(),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    return _unhexed([whole(column) for column in table.columns], columns)
+
+
+class RedshiftSnapshot(_LibpqSnapshot):
+    """It has no COPY TO STDOUT, so rows come through a cursor."""
+
+    dialect = "redshift"
+    _begin = "BEGIN READ ONLY"
+
+    def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
+        columns = pa.schema(
+            (each.name, TYPES["json"] if each.type.type_name == "super" else arrow_type(each.type.type_name))
+            for each in self.native_columns(sql, label)
+        )
+        return Result(columns, self._batches(sql, label, columns))
+
+    def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array], None, None]:
+        with self._login.errors(f"Reading {label}"):
+            cursor = self._connection.cursor()
+            for oid in self._oids.values():
+                cursor.adapters.register_loader(oid, TextLoader)
+            cursor.execute(f"DECLARE towpath_rows CURSOR FOR {sql}".encode())
+            while rows := cursor.execute(f"FETCH {_REDSHIFT_FETCH_ROWS} FROM towpath_rows".encode()).fetchall():
+                yield _unhexed(transposed(rows, pa.string()), columns)
+            cursor.execute("CLOSE towpath_rows")

@@ -1,0 +1,29 @@
+"""A `load-files` pipeline on one date."""
+
+from functools import cached_property
+
+from towpath.config.load_files import LoadFiles
+from towpath.parsing.layout import Reading
+from towpath.planning.files import Planner
+from towpath.publishing.delivery import Origin
+from towpath.publishing.record import Record
+from towpath.stores.base import Store
+from towpath.tasks.job import Adapters, Job
+
+
+class FilesJob(Job):
+    def __init__(self, pipeline: LoadFiles, origin: Origin, adapters: Adapters) -> None:
+        super().__init__(pipeline, pipeline.timezone, origin, adapters)
+        self.pipeline = pipeline
+
+    @property
+    def store(self) -> Store:
+        return self.adapters.store(self.pipeline.source.store)
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self.pipeline, self.store, self.load, self.filters.hidden_inputs())
+
+    def reading(self, record: Record) -> Reading:
+        pipeline = self.pipeline
+        return Reading(pipeline.format, pipeline.columns, pipeline.filters, pipeline.timezone, record.open_columns)

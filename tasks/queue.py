@@ -1,0 +1,11 @@
+from prefect import task
+
+from towpath.planning.arrivals import Arrivals
+from towpath.stores.sqs import SqsQueue
+from towpath.tasks.common import RETRIED
+
+
+@task(**RETRIED, task_run_name="acknowledge {queue.name}")
+def acknowledge(queue: SqsQueue, arrivals: Arrivals) -> None:
+    """Delete the messages whose files are all published."""
+    queue.delete(arrivals.finished)

@@ -1,0 +1,48 @@
+"""Some of the uploads that one route sends to one table."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from towpath.config.route_files import RouteFiles
+from towpath.config.routing import Way
+from towpath.parsing.layout import Reading
+from towpath.planning.uploads import UploadPlanner
+from towpath.publishing.delivery import Origin
+from towpath.publishing.publication import Load
+from towpath.publishing.record import Record
+from towpath.stores.base import Store, StoredObject
+from towpath.tasks.job import Adapters, Job
+
+
+class RouteJob(Job):
+    def __init__(
+        self, pipeline: RouteFiles, way: Way, objects: Sequence[StoredObject], origin: Origin, adapters: Adapters
+    ) -> None:
+        self.route = pipeline.routes[way.route]
+        self.pipeline = pipeline
+        self.way = way
+        self.objects = objects
+        # A run loads a table many times, and must never take one of its commits for another.
+        batch = hashlib.sha256(repr([origin.batch, [(each.key, each.version) for each in objects]]).encode())
+        super().__init__(
+            self.route, pipeline.timezone, replace(origin, batch=batch.hexdigest()), adapters, dict(way.groups)
+        )
+
+    def of(self, objects: Sequence[StoredObject]) -> "RouteJob":
+        return RouteJob(self.pipeline, self.way, objects, self.origin, self.adapters)
+
+    @property
+    def store(self) -> Store:
+        return self.adapters.store(self.pipeline.source.store)
+
+    @cached_property
+    def planner(self) -> UploadPlanner:
+        assert isinstance(self.load, Load)
+        return UploadPlanner(self.store, self.load, self.objects, self.pipeline.source.on_changed)
+
+    def reading(self, record: Record) -> Reading:
+        route, pipeline = self.route, self.pipeline
+        format = route.format or pipeline.format
+        return Reading(format, route.columns, route.filters, pipeline.timezone, record.open_columns)

@@ -1,0 +1,28 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from prefect import task
+
+from towpath.errors import DataError
+from towpath.parsing.parser import Parser
+from towpath.planning.bundles import Plan
+from towpath.stores.base import StoredObject, fetch
+from towpath.tasks.common import STEP
+from towpath.tasks.route_job import RouteJob
+
+
+@task(**STEP, task_run_name="screen {job}")
+def screen(job: RouteJob, planned: Plan) -> dict[str, DataError]:
+    """Read each file on its own, writing nothing, to find those that are bad."""
+    reading = job.reading(planned.record)
+
+    def fault_in(listed: StoredObject) -> DataError | None:
+        with TemporaryDirectory(prefix="towpath-") as folder:
+            try:
+                for part in Parser(reading).parts([fetch(job.store, listed, Path(folder))]):
+                    job.filters.apply(part)
+            except DataError as error:
+                return error
+        return None
+
+    return {each.key: fault for each in planned.objects if (fault := fault_in(each))}

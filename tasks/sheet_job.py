@@ -1,0 +1,40 @@
+"""A `load-sheet` pipeline on one date."""
+
+from collections.abc import Generator
+from functools import cached_property
+
+from towpath.config.load_sheet import LoadSheet
+from towpath.config.templates import filled
+from towpath.parsing.layout import Reading
+from towpath.parsing.parser import Parser
+from towpath.parts import Part
+from towpath.planning.queries import Occasion, QueryPlanner
+from towpath.publishing.delivery import Origin
+from towpath.publishing.record import Record
+from towpath.tasks.job import Adapters, Job
+from towpath.values.names import fold
+
+
+class SheetJob(Job):
+    def __init__(self, pipeline: LoadSheet, origin: Origin, adapters: Adapters, occasion: Occasion) -> None:
+        super().__init__(pipeline, pipeline.timezone, origin, adapters)
+        self.tab = filled(pipeline.source.tab, origin.date)
+        self._pipeline = pipeline
+        self._occasion = occasion
+
+    @cached_property
+    def planner(self) -> QueryPlanner:
+        source = self._pipeline.source
+        identity = [self.adapters.workbook(source.workbook).identity, fold(self.tab), source.range]
+        return QueryPlanner(self.load, f"the tab {self.tab}", identity, self._occasion)
+
+    def reading(self, record: Record) -> Reading:
+        pipeline = self._pipeline
+        format, within = pipeline.format.model_copy(update={"type": "xlsx"}), pipeline.source.positions
+        return Reading(format, pipeline.columns, pipeline.filters, pipeline.timezone, record.open_columns, within)
+
+    def parts(self, reading: Reading) -> Generator[Part, None, None]:
+        name = self._pipeline.source.workbook
+        yield from Parser(reading).parts_of(
+            f"{name}, tab {self.tab}", self.adapters.workbook(name).reader(self.tab, reading)
+        )

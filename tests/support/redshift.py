@@ -1,0 +1,87 @@
+"""Redshift's stand-in: PostgreSQL, behind a proxy that refuses what Redshift lacks and carries out COPY from S3."""
+
+import io
+import json
+import re
+import socket
+import socketserver
+import threading
+from contextlib import contextmanager, suppress
+
+from pyarrow import parquet
+
+LACKING = re.compile(
+    r"\b(TRUNCATE|STDIN|STDOUT|ON CONFLICT|ON COMMIT|OVERRIDING|CREATE INDEX|CURRENT_TIMESTAMP|pg_advisory\w+|jsonb|"
+    r"to_json|unnest|RECURSIVE|IntervalStyle|standard_conforming_strings|FETCH (?!1000 )\d{4,})\b|\" text\b",
+    re.IGNORECASE,
+)
+COPY = re.compile(r"COPY (\S+) FROM '(s3://[^']+)' IAM_ROLE \S+ FORMAT AS PARQUET MANIFEST")
+LIKENESS = """
+ALTER DATABASE redshift SET standard_conforming_strings TO off;
+CREATE FUNCTION getdate() RETURNS timestamptz AS 'SELECT now()' LANGUAGE sql;
+CREATE FUNCTION from_hex(text) RETURNS bytea AS $$SELECT decode($1, 'hex')$$ LANGUAGE sql"""
+
+
+def _literal(value):
+    return "NULL" if value is None else "'" + str(value).replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+class Guard:
+    def __init__(self, s3):
+        self.s3 = s3
+        self.refused = []
+
+    def _read(self, url):
+        bucket, _, key = url.removeprefix("s3://").partition("/")
+        return self.s3.get_object(Bucket=bucket, Key=key)["Body"].read()
+
+    def rewritten(self, sql):
+        if LACKING.search(re.sub(r"'(?:[^'\\]|\\.)*'", "''", sql)):
+            self.refused.append(sql)
+            return "SELECT redshift_lacks_this()"
+        if not (copy := COPY.fullmatch(sql)):
+            return re.sub(r"binary varying\(\d+\)", "bytea", sql)
+        rows = []
+        for entry in json.loads(self._read(copy[2]))["entries"]:
+            data = self._read(entry["url"])
+            assert len(data) == entry["meta"]["content_length"]
+            rows += [", ".join(map(_literal, row.values())) for row in parquet.read_table(io.BytesIO(data)).to_pylist()]
+        return f"INSERT INTO {copy[1]} VALUES ({'), ('.join(rows)})"
+
+    def relay(self, client, server):
+        """A message is a letter, a length and a body. The first has no letter."""
+        stream, kind = client.makefile("rb"), b""
+        while size := stream.read(4):
+            body = stream.read(int.from_bytes(size) - 4)
+            if kind in (b"Q", b"P"):
+                pieces = body.split(b"\0", 2)
+                pieces[kind == b"P"] = self.rewritten(pieces[kind == b"P"].decode()).encode()
+                body = b"\0".join(pieces)
+            server.sendall(kind + (len(body) + 4).to_bytes(4) + body)
+            kind = stream.read(1)
+
+
+@contextmanager
+def guarding(guard, port):
+    """Gives the port in front of PostgreSQL's."""
+
+    def answer(server, client):
+        with suppress(OSError):
+            while data := server.recv(65_536):
+                client.sendall(data)
+            client.shutdown(socket.SHUT_RDWR)
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", port)) as server, suppress(OSError):
+                for each in (server, self.request):
+                    each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                threading.Thread(target=answer, args=[server, self.request], daemon=True).start()
+                guard.relay(self.request, server)
+                server.shutdown(socket.SHUT_RDWR)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        yield proxy.server_address[1]
+        proxy.shutdown()

@@ -1,0 +1,98 @@
+"""Google's own faults and limits."""
+
+import pytest
+
+from support.google_cloud import google_error
+from support.sheets import ID, Tab
+from support.web import HANG_UP
+
+QUERY = "SELECT i AS n FROM range(60) AS t(i)"
+OLD, NEW = [["old"]], [["n"], *([n] for n in range(60))]
+
+
+@pytest.fixture(autouse=True)
+def _report(project, warehouse, google, monkeypatch):
+    warehouse.sql("CREATE SCHEMA {s}")
+    project.add_blocks(**google.blocks)
+    project.to_tab(QUERY)
+    google.fill(Report=OLD)
+    monkeypatch.setattr("towpath.flows.run.BACK_OFF_SECONDS", (0,))
+
+
+@pytest.mark.parametrize("request_bytes", [250, 2_000_000])
+@pytest.mark.parametrize("fault", ["refused", "lost reply", "outage"])
+def test_a_fault_at_any_request_leaves_the_tab_wholly_old_or_new(project, google, monkeypatch, request_bytes, fault):
+    monkeypatch.setattr("towpath.sheets.google_writer.REQUEST_BYTES", request_bytes)
+    server, seen = google.server, []
+    project.run()
+    count = len(server.requests)
+    assert count == (3 if request_bytes > 250 else 6)
+
+    def failing(request):
+        seen.append(google.rows("Report"))
+        if len(server.requests) < turn or (fault == "lost reply" and len(server.requests) > turn):
+            return None
+        if fault == "lost reply":
+            server.answer(request)
+            return HANG_UP
+        return google_error(400 if fault == "refused" else 503, "refused")
+
+    server.fault = failing
+    for turn in range(1, count + 1):  # noqa: B007
+        google.fill(Report=OLD)
+        server.requests.clear()
+        id = server.tab("Report").id
+        project.run() if fault == "lost reply" else project.fail()
+        assert (google.rows("Report"), server.tab("Report").id) == (NEW if fault == "lost reply" else OLD, id)
+        assert len(server.tabs) == 2 or fault != "lost reply"
+    assert all(rows in (OLD, NEW) for rows in seen)
+
+
+def test_a_rate_limit_is_waited_out_but_not_for_ever(project, google):
+    replies = [None, None, google_error(429, "rateLimitExceeded"), google_error(429, "rateLimitExceeded")]
+    google.server.fault = lambda _: replies.pop(0) if replies else None
+    project.run()
+    assert len(google.server.requests) == 5
+    google.server.fault = lambda _: google_error(429, "rateLimitExceeded")
+    assert "429" in project.fail()
+
+
+def test_a_killed_runs_scratch_tab_is_swept_up(project, google):
+    google.server.tabs += [Tab(5, "_towpath_1000_5"), Tab(6, "_towpath_99999999999_6")]
+    project.run()
+    assert [tab.title for tab in google.server.tabs] == ["Sheet1", "Report", "_towpath_99999999999_6"]
+
+
+def test_a_full_spreadsheet_is_refused_before_any_write(project, google):
+    google.server.tabs[0].size = {"rowCount": 1_999_970, "columnCount": 10}
+    assert "past Google's limit" in project.fail()
+    assert {request.method for request in google.server.requests} == {"GET"}
+
+
+def test_a_title_must_mean_one_file(project, google):
+    project.add_blocks(reports=google.blocks["reports"] | {"spreadsheet": "Team's reports"})
+    files = google.server.files
+    files.insert(0, files[0] | {"id": "binned", "trashed": True})
+    project.run()
+    files[0]["trashed"] = False
+    assert f"binned, {ID}" in project.fail()
+    files.clear()
+    assert "shared with etl@towpath-test.example" in project.fail()
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "words"),
+    [
+        (
+            403,
+            "Google Drive API has not been used in project 123 before or it is disabled.",
+            "Enable the Google Drive API",
+        ),
+        (403, "The caller does not have permission", "Share it with etl@towpath-test.example"),
+        (404, "Requested entity was not found.", "Check the block's `spreadsheet`"),
+    ],
+)
+def test_a_refusal_comes_with_its_remedy_and_is_not_retried(project, google, status, text, words):
+    google.server.fault = lambda _: google_error(status, "accessNotConfigured", text)
+    assert words in project.fail()
+    assert len(google.server.requests) == 1
