@@ -92,6 +92,22 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
         mode: merge
         key:
         - id
+- name: marts
+  description: The Dataform models are built on the customers table, each once its assertions pass.
+  tags: []
+  entrypoint: towpath.flows.build_models.build_models
+  work_pool:
+    name: towpath
+  schedules: []
+  parameters:
+    pipeline:
+      name: marts
+      description: The Dataform models are built on the customers table, each once its assertions pass.
+      after:
+      - customers
+      alert: alerts
+      project: deployments/models
+      database: warehouse
 - name: nps-report
   description: The daily NPS in Redshift becomes a tab that colleagues read.
   tags: []
@@ -115,6 +131,26 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
       destination:
         workbook: reports
         tab: NPS
+- name: store-report
+  description: The customers of each store, from the models, become a tab.
+  tags: []
+  entrypoint: towpath.flows.copy_query.copy_query
+  work_pool:
+    name: towpath
+  schedules: []
+  parameters:
+    pipeline:
+      name: store-report
+      description: The customers of each store, from the models, become a tab.
+      after:
+      - marts
+      alert: alerts
+      source:
+        database: warehouse
+        query: SELECT * FROM mart.stores ORDER BY store
+      destination:
+        workbook: reports
+        tab: Stores
 - name: targets
   description: The sales targets that colleagues keep in a tab become a Redshift table.
   tags: []

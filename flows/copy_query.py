@@ -44,4 +44,6 @@ def _copy(job: QueryJob, plans: dict[QueryJob, QueryPlan], snapshots: Snapshots)
         if not piped(job, selection, publication):
             load_all(publication, job.filters, queried(job, selection))
         publication.sources = job.planner.to_record(selection.cursor)
+        if publication.alters_table:
+            snapshots.close()  # which may be such a reader
         return publish(publication)

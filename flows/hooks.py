@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from towpath.blocks import resolve
 from towpath.config.base import complaints
+from towpath.config.build_models import BuildModels
 from towpath.config.destinations import TableDestination
 from towpath.config.files import FLOWS, AnyPipeline
 from towpath.config.route_files import RouteFiles
@@ -64,6 +65,9 @@ def _effect(pipeline: AnyPipeline, date: dt.date | None, flow_run: FlowRun, erro
         return (
             f"{changed and f'Other files were loaded into {changed}. '}Files that are not loaded wait for the next run."
         )
+    if isinstance(pipeline, BuildModels):
+        changed = error.summary.changed if isinstance(error, RunFailedError) else ""
+        return f"{changed and f'This run did publish {changed}. '}Each table is either as it was or fully built."
     scheduled, adapters = flow_run.auto_scheduled and date is None, Adapters()
     jobs = [
         Job(pipeline, pipeline.timezone, Origin(pipeline.name, str(flow_run.id), day), adapters, filling)

@@ -12,11 +12,12 @@ from towpath.config.route_files import RouteFiles
 from towpath.config.routing import Router
 from towpath.config.spans import span
 from towpath.errors import DataError
-from towpath.flows.run import FLOW, Run, persisting
+from towpath.flows.run import FLOW, Run
 from towpath.flows.sifting import load_what_is_good
 from towpath.planning.arrivals import Arrivals
 from towpath.stores.base import matching
 from towpath.summary import Summary
+from towpath.tasks.common import persisting
 from towpath.tasks.queue import acknowledge
 from towpath.tasks.route_job import RouteJob
 

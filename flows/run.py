@@ -2,22 +2,21 @@
 
 import datetime as dt
 import logging
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from prefect import get_run_logger
 from prefect.artifacts import create_table_artifact
 from prefect.context import FlowRunContext
 
 from towpath.config.pipelines import Pipeline
-from towpath.errors import StalePlanError, TowpathError, TransientError
+from towpath.errors import TowpathError, TransientError
 from towpath.flows.hooks import tell_slack
 from towpath.planning.queries import Occasion
 from towpath.publishing.delivery import Origin
 from towpath.summary import COUNTS, Outcome, RunFailedError, Summary, totals
-from towpath.tasks.common import tell
+from towpath.tasks.common import persisting, tell
 from towpath.tasks.job import Adapters
 
 FLOW: dict[str, Any] = {
@@ -26,9 +25,6 @@ FLOW: dict[str, Any] = {
     "on_crashed": [tell_slack],
     "persist_result": False,
 }
-BACK_OFF_SECONDS = (1, 4, 15)
-MOST_PLANS = 10
-T = TypeVar("T")
 
 
 class Run:
@@ -76,23 +72,6 @@ class Run:
             yield
         except TowpathError as error:
             self.fail(error)
-
-
-def persisting(load: Callable[[], T]) -> T:
-    """Every try starts from a fresh plan, which also finds out whether a commit whose reply was lost went through."""
-    delays, plans = iter(BACK_OFF_SECONDS), 1
-    while True:
-        try:
-            return load()
-        except StalePlanError as error:
-            if (plans := plans + 1) > MOST_PLANS:
-                raise
-            tell(f"{error} Planning again.")
-        except TransientError as error:
-            if (delay := next(delays, None)) is None:
-                raise
-            tell(f"{error} Trying again in {delay} s.", logging.WARNING)
-            time.sleep(delay)
 
 
 def _attach(summary: Summary, errors: list[TowpathError]) -> None:

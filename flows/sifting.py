@@ -4,35 +4,39 @@ They are tried together. If that fails, each is read on its own, which finds mos
 can show, such as a failed check, are found by halving.
 """
 
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from towpath.errors import DataError, TowpathError, listed
-from towpath.flows.run import Run, persisting
+from towpath.errors import CheckError, DataError, TowpathError, listed
+from towpath.flows.run import Run
 from towpath.flows.staging import stage_files
 from towpath.parsing.parser import Parser
 from towpath.planning.bundles import Plan
 from towpath.stores.base import StoredObject
 from towpath.summary import Outcome
+from towpath.tasks.common import persisting
 from towpath.tasks.plan import plan_uploads
 from towpath.tasks.publish import publish
 from towpath.tasks.route_job import RouteJob
 from towpath.tasks.screen import screen
 
-MOST_FAILURES_IN_A_ROW = 50  # after which the fault is taken to be the table's, and not some file's
+MOST_FAILURES_IN_A_ROW = 30  # that point at no file. After them, the fault is taken to be the table's.
 
 
 def load_what_is_good(job: RouteJob, run: Run) -> dict[str, TowpathError]:
     """The faults of the others, by key."""
     faults: dict[str, TowpathError] = {}
-    waiting, failures = [job], 0
+    waiting, failures, table_is_sound = [job], 0, cache(job.table_is_sound)
     while waiting:
-        attempt = _Attempt(waiting.pop(), screens=not faults and not failures)
+        attempt = _Attempt(waiting[-1], screens=waiting.pop() is job)
         try:
             run.note(persisting(attempt))
             failures = 0
         except TowpathError as error:
-            left, failures = attempt.left, failures + 1
+            left = attempt.left
+            is_of_rows = isinstance(error, CheckError) and table_is_sound()
+            failures += not (is_of_rows or any(each.key in str(error) for each in left))
             can_sift = isinstance(error, DataError) and attempt.planned and not run.origin.full_refresh
             if can_sift and attempt.bad:
                 waiting += [job.of(left)] if left else []

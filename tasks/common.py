@@ -1,13 +1,18 @@
 """What every task shares."""
 
 import logging
-from typing import Any
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from prefect import get_run_logger
 from prefect.cache_policies import NO_CACHE
 
 from towpath.errors import StalePlanError, TowpathError, TransientError
 
+T = TypeVar("T")
+BACK_OFF_SECONDS = (1, 4, 15)
+MOST_PLANS = 10
 # Arguments are live connections and large tables: nothing to hash, and nothing to store.
 STEP: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
 
@@ -23,6 +28,23 @@ RETRIED: dict[str, Any] = STEP | {"retries": 2, "retry_delay_seconds": [1, 4], "
 def tell(message: str, level: int = logging.INFO) -> None:
     """Into the run's log, and onto the terminal of `towpath run`."""
     get_run_logger().log(level, "%s", message, extra={"for_terminal": True})
+
+
+def persisting(load: Callable[[], T]) -> T:
+    """Every try starts from a fresh plan, which also finds out whether a commit whose reply was lost went through."""
+    delays, plans = iter(BACK_OFF_SECONDS), 1
+    while True:
+        try:
+            return load()
+        except StalePlanError as error:
+            if (plans := plans + 1) > MOST_PLANS:
+                raise
+            tell(f"{error} Planning again.")
+        except TransientError as error:
+            if (delay := next(delays, None)) is None:
+                raise
+            tell(f"{error} Trying again in {delay} s.", logging.WARNING)
+            time.sleep(delay)
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:

@@ -28,7 +28,7 @@ class QueryJob(Job):
     @cached_property
     def planner(self) -> QueryPlanner:
         options = self._options
-        identity = [*self.source.identity, self._table or " ".join((options.query or "").split())]
+        identity = [*self.source.identity, self._table or " ".join((options.query or "").split()).rstrip("; ")]
         scope = [options.cursor, [step.model_dump(exclude_none=True) for step in self.steps.filters]]
         scope += [str(self.origin.date)] * bool(re.search(r"(?<!:):date\b", options.query or ""))
         return QueryPlanner(self.load, label_of(self._table), identity, self._occasion, scope)

@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
 from towpath.config.route_files import RouteFiles
 from towpath.config.routing import Way
+from towpath.errors import TowpathError
 from towpath.parsing.layout import Reading
 from towpath.planning.uploads import UploadPlanner
 from towpath.publishing.delivery import Origin
@@ -41,6 +43,11 @@ class RouteJob(Job):
     def planner(self) -> UploadPlanner:
         assert isinstance(self.load, Load)
         return UploadPlanner(self.store, self.load, self.objects, self.pipeline.source.on_changed)
+
+    def table_is_sound(self) -> bool:
+        with suppress(TowpathError):
+            return isinstance(self.load, Load) and self.load.passes_checks()
+        return False
 
     def reading(self, record: Record) -> Reading:
         route, pipeline = self.route, self.pipeline

@@ -1,5 +1,6 @@
 import copy
 import os
+import sys
 import tempfile
 
 import pytest
@@ -17,6 +18,7 @@ for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_",
     del os.environ[name]
 _home = tempfile.TemporaryDirectory()
 os.environ.update(servers.OFFLINE, PREFECT_HOME=_home.name, PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL")
+os.environ.update(XDG_CACHE_HOME=f"{sys.prefix}/cache")
 
 DESTINATIONS = ["duckdb", "postgres", "redshift", "bigquery"]
 

@@ -13,6 +13,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 BIGQUERY = VENV / "bigquery-emulator"
 BIGQUERY_PACKAGES = ["local-bigquery==0.3.2", "duckdb==1.5.5", "duckdb-extension-ducklake==1.5.5"]
+DATAFORM_CORES = ["2.9.0", "3.0.62"]
 PACKAGES = {"initdb": ["postgresql"], "mariadbd": ["mariadb-server-core", "mariadb-client-core"]}
 
 
@@ -41,6 +42,17 @@ def install_bigquery_emulator():
     uv("pip", "install", "--python", BIGQUERY / "bin" / "python", "--compile-bytecode", *BIGQUERY_PACKAGES)
 
 
+def install_dataform_cores():
+    """Beforehand, since the tests themselves talk to loopback only."""
+    for version in DATAFORM_CORES:
+        subprocess.run(
+            [VENV / "bin/towpath", "models", "compile", "--core", version, "tests/support/models"],
+            cwd=ROOT,
+            env=os.environ | {"XDG_CACHE_HOME": str(VENV / "cache")},
+            check=True,
+        )
+
+
 def install_servers():
     """From Debian's packages. Elsewhere, put the programs on the PATH beforehand."""
     if missing := [name for program, names in PACKAGES.items() if not find_program(program) for name in names]:
@@ -55,6 +67,7 @@ if __name__ == "__main__":
     print("Installing what the tests need...", flush=True)
     install_project()
     install_servers()
+    install_dataform_cores()
     install_bigquery_emulator()
     os.chdir(ROOT)
     os.execv(PYTHON, [PYTHON, "-m", "pytest", "-n", "2", *sys.argv[1:]])

@@ -67,6 +67,9 @@ def test_a_cursor_starts_over_when_it_could_hide_rows(project, origin, warehouse
     assert project.run().counts[0] == 9
     warehouse.sql("DELETE FROM {s}.t")
     assert project.run().counts[0] == 9
+    origin.sql("ALTER TABLE {s}.t ADD w int DEFAULT 7")
+    project.copy(origin, source, "merge", {"key": "id", "new_columns": "add"})
+    assert project.run().counts[0] == 9
     project.copy(origin, source | {"cursor": "v"}, *MERGE)
     assert "must be a date, a time or a number" in project.fail()
 
@@ -99,7 +102,7 @@ def test_tables_come_from_one_snapshot(project, origin, warehouse):
 
 @pytest.mark.parametrize("origin", ["postgres", "mariadb"], indirect=True)
 def test_a_login_that_fails_is_named_without_its_password(project, origin, monkeypatch):
-    monkeypatch.setattr("towpath.flows.run.BACK_OFF_SECONDS", ())
+    monkeypatch.setattr("towpath.tasks.common.BACK_OFF_SECONDS", ())
     login = origin.block["connection_info"]
     for change, words in [({"port": free_port()}, "127.0.0.1"), ({"password": "PRIVATE"}, "login and TLS")]:
         origin.block["connection_info"] = login | change
@@ -128,6 +131,8 @@ def test_a_demand_for_tls_is_not_dropped(project, origin, option):
         ("postgres", "1::numeric / 3"),
         ("postgres", "'24:00'::time"),
         ("duckdb", "'infinity'::timestamp"),
+        ("duckdb", "'24:00:00'::time"),
+        ("duckdb", "['nan'::double]"),
         ("mariadb", "CAST('0000-00-00' AS date)"),
         ("mariadb", "CAST('100:00:00' AS time)"),
     ],
@@ -191,3 +196,15 @@ def test_preview_and_connect_write_nothing(project, origin, warehouse):
     project.copy(origin, "SELECT 1 AS a, 2 AS a")
     assert "two columns called `a`" in project.towpath("preview", "job", "--blocks", "blocks.yaml").err
     assert not warehouse.path.exists()
+
+
+@pytest.mark.parametrize("origin", ["mariadb"], indirect=True)
+def test_mysql_is_not_given_an_offset_for_a_zone_that_had_daylight_saving(project, origin):
+    project.copy(origin, "SELECT 1 AS n", timezone="America/Sao_Paulo")
+    assert "time zone tables" in project.fail()
+
+
+def test_an_error_that_a_cell_causes_stays_out_of_slack(project, origin, slack):
+    project.copy(origin, "SELECT v::regclass::text FROM (SELECT 'private' || random() AS v) t", alert="alerts")
+    assert "private" in project.fail()
+    assert "private" not in slack.texts[0]

@@ -6,6 +6,8 @@ import openpyxl
 import pytest
 from openpyxl.chart import BarChart, Reference
 
+from support.workbooks import Formula
+
 
 @pytest.fixture(autouse=True)
 def _report(project, warehouse, excel):
@@ -48,3 +50,18 @@ def test_runs_that_meet_at_the_file_each_keep_their_tab(project, excel):
     runs = [project.start("run", tab, "--blocks", "blocks.yaml") for tab in "abc"]
     assert [(run.communicate(), run.returncode)[1] for run in runs] == [0, 0, 0]
     assert [excel.rows(tab)[1] for tab in "abc"] == [["a"], ["b"], ["c"]]
+
+
+def test_a_formula_filled_out_of_the_range_stays_and_merged_cells_hide_nothing(project, excel):
+    excel.fill(Report=[[], [1, "=A2*2", "=B2*2"]])
+    sheet = (parts := members(excel.path))["xl/worksheets/sheet2.xml"]
+    sheet = sheet.replace(b"<f>A2*2", b'<f t="shared" ref="B2:C2" si="0">A2*2').replace(
+        b"<f>B2*2", b'<f t="shared" si="0">'
+    )
+    merged = b'</sheetData><mergeCells count="1"><mergeCell ref="A1:B1"/></mergeCells>'
+    with zipfile.ZipFile(excel.path, "w") as archive:
+        for name, content in (parts | {"xl/worksheets/sheet2.xml": sheet.replace(b"</sheetData>", merged)}).items():
+            archive.writestr(name, content)
+    project.to_tab("SELECT 1 AS a, 2 AS b", range="A:B")
+    project.run()
+    assert excel.rows("Report") == [["a", "b"], [1, 2, Formula("=B2*2")]]

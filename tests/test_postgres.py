@@ -142,3 +142,17 @@ def test_redshift_counts_bytes(project, warehouse):
     project.pipeline()
     project.land(a="1,例\n2,例a")
     assert "a.csv, line 3, column `v`" in project.fail()
+
+
+@pytest.mark.parametrize("filters", [[], [{"where": "id > 0"}]])
+def test_a_query_that_reads_its_own_destination_can_add_a_column(project, origin, warehouse, filters):
+    warehouse.create("id int")
+    project.copy(
+        origin,
+        f"SELECT count(*) + 1 AS id, 'a' AS v FROM {warehouse.table}",
+        "append",
+        {"new_columns": "add"},
+        filters=filters,
+    )
+    project.run()
+    assert warehouse.rows() == [(1, "a")]

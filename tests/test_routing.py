@@ -188,3 +188,12 @@ def test_preview_says_which_table_a_key_reaches(project):
     said = project.towpath("preview", "job", "--key", "shop/orders/1.gz").out
     assert "Route 1, ^t/: does not match" in said and "reaches shop.orders" in said
     assert "matches no route" in project.towpath("preview", "job", "--key", "x").err
+
+
+def test_many_files_that_fail_a_check_do_not_keep_a_good_one_out(project, warehouse, monkeypatch):
+    monkeypatch.setattr("towpath.flows.sifting.MOST_FAILURES_IN_A_ROW", 2)
+    route(project, source={"store": "landing"}, checks={"row_conditions": "id > 0"})
+    for at in range(5):
+        project.write(f"landing/t/{at}", f"{at - 3},x\n")
+    project.fail()
+    assert warehouse.rows("id") == [(1,)]

@@ -31,6 +31,10 @@ class DataError(TowpathError):
     """The data, its source or its destination refused the load. Trying again will not help."""
 
 
+class CheckError(DataError):
+    """The table would break one of the pipeline's checks."""
+
+
 class RefusedRowError(DataError):
     """A destination refused one of the rows that it was handed. Whoever knows where the row came from says so."""
 

@@ -14,7 +14,7 @@ class Outcome:
     """What happened to one table."""
 
     table: str
-    state: Literal["loaded", "nothing-new"]
+    state: Literal["loaded", "nothing-new", "passed"]
     read: int = 0
     written: int = 0
     rejected: int = 0
@@ -27,7 +27,9 @@ class Outcome:
 
     def __str__(self) -> str:
         counts = ", ".join(f"{getattr(self, count):,} {count}" for count in COUNTS)
-        return "\n  ".join([f"{self.table}: {counts if self.state == 'loaded' else 'nothing new'}", *self.notes])
+        return "\n  ".join(
+            [f"{self.table}: {counts if self.state == 'loaded' else self.state.replace('-', ' ')}", *self.notes]
+        )
 
 
 def totals(outcomes: Sequence[Outcome]) -> tuple[Outcome, ...]:

@@ -1,6 +1,7 @@
 """Google's side: a sign-in server with its key, and the BigQuery emulator behind a watchful proxy."""
 
 import json
+import re
 import threading
 
 from cryptography.hazmat.primitives import serialization
@@ -53,7 +54,7 @@ class BigQueryProxy:
         self.requests.append(request)
         if sql := sql_of(request):
             try:
-                assert "BEGIN TRANSACTION" not in sql or not any(ddl in sql for ddl in ("CREATE ", "ALTER ", "DROP "))
+                assert "BEGIN TRANSACTION" not in sql or not re.search("(CREATE|ALTER|DROP) (?!TEMP)", sql)
                 with self._analysing:
                     analyse(sql, self._schema_of)
             except Exception as error:

@@ -4,9 +4,15 @@ import re
 from functools import cache
 
 from zetasql.api import Analyzer, CatalogBuilder, TableBuilder
+from zetasql.core.exceptions import ServerError
 from zetasql.types import AnalyzerOptions, LanguageOptions, ProductMode, TypeKind, ZetaSQLBuiltinFunctionOptions
 
 KINDS = {"INTEGER": "INT64", "FLOAT": "DOUBLE", "FLOAT64": "DOUBLE", "BOOLEAN": "BOOL"}
+# The analyser sees one statement, so it knows no variable or temporary table, nor what only BigQuery has.
+BEYOND_ONE_STATEMENT = re.compile(
+    r"^(SET|DECLARE|IF|CALL BQ|BEGIN BEGIN|EXCEPTION|CREATE OR REPLACE TABLE \S+ COPY)"
+    "|not found: towpath_new_rows|Unrecognized name: (since|mark)"
+)
 
 
 @cache
@@ -30,5 +36,8 @@ def analyse(script, schema_of):
             catalog.add_table(table.build())
     analyzer = Analyzer(AnalyzerOptions(language_options=language()), catalog.build())
     for statement in script.split(";\n"):
-        if not statement.startswith("SET @@"):  # BigQuery's own variables are unknown to the analyser
+        try:
             analyzer.analyze_statement(statement)
+        except ServerError as error:
+            if not BEYOND_ONE_STATEMENT.search(f"{statement} {error}"):
+                raise

@@ -88,6 +88,16 @@ class Project:
     def from_tab(self, mode="replace", tab="Targets", range=None, **keys):
         self.pipeline(mode, flow="load-sheet", source={"workbook": "reports", "tab": tab, "range": range}, **keys)
 
+    def models(self, core="3.0.62", pipeline=None, **definitions):
+        """A Dataform project whose dataset is the warehouse's schema. A definition is an action's SQLX."""
+        schema = self.warehouse.schema
+        settings = {"defaultDataset": schema, "defaultAssertionDataset": schema, "dataformCoreVersion": core}
+        self.write("models/workflow_settings.yaml", yaml.safe_dump(settings))
+        for name, text in definitions.items():
+            self.write(f"models/definitions/{name}.sqlx", text.replace("{s}", schema))
+        usual = {"flow": "build-models", "project": "models", "database": "warehouse"}
+        self.write("deployments/job.yaml", yaml.safe_dump(usual | (pipeline or {})))
+
     def towpath(self, *arguments):
         out, err = io.StringIO(), io.StringIO()
         with redirect_stdout(out), redirect_stderr(err):

@@ -217,6 +217,12 @@ class Sheets:
         format = cell.get("userEnteredFormat", {}).get("numberFormat", {})
         tab.formats |= {(line, column): format for line in lines for column in columns}
 
+    def _unmergeCells(self, range):
+        self._by_id(range).area(range)
+
+    def _findReplace(self, **_):
+        pass
+
     def _copyPaste(self, source, destination, pasteType):
         assert pasteType == "PASTE_VALUES"
         origin, tab = self._by_id(source), self._by_id(destination)

@@ -34,6 +34,7 @@ def main(options: Namespace) -> int:
     with chdir(folder), _stand_in_slack(), prefect_api():
         _prepare()
         _files_to_table()
+        _models()
         _uploads_to_tables()
         _sheets()
         _database_to_database()
@@ -58,6 +59,12 @@ def _files_to_table() -> None:
     _step("A file with an impossible date fails the run, and the table stays as it was.", "customers", "failed")
     _show("SELECT count(*) AS customers FROM raw.customers")
     bad.unlink()
+
+
+def _models() -> None:
+    _step("Dataform models are built on that table, each published once its assertions pass.", "marts", "loaded")
+    _show("FROM mart.stores ORDER BY store")
+    _step("One of them becomes a tab of data/reports.xlsx.", "store-report", "loaded")
 
 
 def _uploads_to_tables() -> None:
@@ -95,10 +102,8 @@ def _lay_out(folder: Path) -> None:
         raise ConfigError(f"{folder} is in use. Give --dir a new or empty folder.")
     shutil.rmtree(folder / "data", ignore_errors=True)
     for package in ("deployments", "blocks"):
-        (folder / package).mkdir(parents=True, exist_ok=True)
-        for file in files(f"towpath.{package}").iterdir():
-            if file.name.endswith(".yaml"):
-                (folder / package / file.name).write_bytes(file.read_bytes())
+        code = shutil.ignore_patterns("*.py", "__pycache__", "kubernetes")
+        shutil.copytree(str(files(f"towpath.{package}")), folder / package, ignore=code, dirs_exist_ok=True)
     uploads = folder / "deployments/uploads.yaml"  # a folder has no queue, so it is listed
     uploads.write_text(uploads.read_text("utf-8").replace(", queue: upload-events", ""), "utf-8")
     (folder / _MARKER).touch()

@@ -54,6 +54,23 @@ def parser() -> argparse.ArgumentParser:
     actions = command("blocks", "Manage blocks.").add_subparsers(dest="action", required=True, metavar="ACTION")
     apply = actions.add_parser("apply", help="Save a blocks file to the Prefect server.")
     apply.add_argument("file", type=Path, metavar="FILE")
+
+    actions = command("models", "Work on a Dataform project.").add_subparsers(
+        dest="action", required=True, metavar="ACTION"
+    )
+    models = {
+        "compile": actions.add_parser("compile", help="Compile it, and report any error."),
+        "test": actions.add_parser("test", help="Run its unit tests, on DuckDB."),
+        "graph": actions.add_parser("graph", help="Draw its graph, and print it as Mermaid."),
+    }
+    for each in models.values():
+        each.add_argument("dir", type=Path, metavar="DIR")
+        each.add_argument("--var", action="append", default=[], metavar="NAME=VALUE", help="a compilation variable")
+        each.add_argument("--core", metavar="VERSION", help="a version of @dataform/core, in place of the project's")
+    models["compile"].add_argument("--json", action="store_true", help="print Dataform's compiled graph")
+    models["graph"].add_argument(
+        "--out", type=Path, default=Path("graph.svg"), metavar="FILE", help="default: %(default)s"
+    )
     return root
 
 

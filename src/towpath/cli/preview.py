@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from towpath.cli.prefect_api import source_of_blocks
 from towpath.cli.show import show_rows
+from towpath.config.build_models import BuildModels
 from towpath.config.copy_query import CopyQuery
 from towpath.config.files import AnyPipeline, find_pipeline, read_pipeline
 from towpath.config.load_files import LoadFiles
@@ -29,6 +30,7 @@ from towpath.sources.reading import Snapshots
 from towpath.stores.base import StoredObject, fetch, matching, selector
 from towpath.tasks.files_job import FilesJob
 from towpath.tasks.job import Adapters, Job
+from towpath.tasks.models import Project
 from towpath.tasks.query_job import QueryJob
 from towpath.tasks.route_job import RouteJob
 from towpath.tasks.sheet_job import SheetJob
@@ -57,6 +59,9 @@ def main(options: Namespace) -> int:
                     _show_files(RouteJob(pipeline, way, objects, origin, adapters), objects, options.rows)
                 for fault in arrivals.faults.values():
                     raise fault
+            case BuildModels():
+                for step in Project(pipeline, origin.date).steps:
+                    print(f"{step.action.kind} {step}", *(f"if it passes {each}" for each in step.gate), sep="\n  ")
             case LoadSheet():
                 sheet = SheetJob(pipeline, origin, adapters, Occasion())
                 for part in sheet.parts(_lenient(sheet)):

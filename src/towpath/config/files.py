@@ -6,6 +6,7 @@ from typing import get_args
 from pydantic import ValidationError
 
 from towpath.config.base import complaints
+from towpath.config.build_models import BuildModels
 from towpath.config.copy_query import CopyQuery
 from towpath.config.load_files import LoadFiles
 from towpath.config.load_sheet import LoadSheet
@@ -14,7 +15,7 @@ from towpath.config.yaml_text import read_yaml
 from towpath.errors import ConfigError, nearest
 
 DEPLOYMENTS = Path("deployments")
-AnyPipeline = LoadFiles | RouteFiles | CopyQuery | LoadSheet
+AnyPipeline = LoadFiles | RouteFiles | CopyQuery | LoadSheet | BuildModels
 FLOWS: dict[str, type[AnyPipeline]] = {model.model_fields["flow"].default: model for model in get_args(AnyPipeline)}
 
 

@@ -25,6 +25,8 @@ class Pipeline(Model):
     """Shown in the Prefect UI."""
     schedule: str | None = None
     """A cron line."""
+    after: Names = []
+    """Pipelines that start this one, with their date, whenever they publish something."""
     timezone: Timezone = "UTC"
     """Of the schedule, of the run's date, and of timestamps written without an offset."""
     date_offset: int = Field(0, ge=-3660, le=3660)
@@ -53,8 +55,8 @@ class Pipeline(Model):
 
     @model_validator(mode="after")
     def _someone_hears(self) -> Self:
-        if self.schedule and not self.alert:
-            raise ValueError("a pipeline with a `schedule` needs `alert`: a Slack block, or `none`")
+        if (self.schedule or self.after) and not self.alert:
+            raise ValueError("a pipeline with `schedule` or `after` needs `alert`: a Slack block, or `none`")
         return self
 
     def date_at(self, due: dt.datetime | None, *, scheduled: bool = False) -> dt.date:

@@ -18,6 +18,11 @@ def filled(template: str, date: dt.date, values: Mapping[str, str] = {}) -> str:
     )
 
 
+def dated(text: str, date: dt.date) -> str:
+    """Other braces stay as they are."""
+    return filled(text, date, {name: f"{{{name}}}" for name in placeholders(text)})
+
+
 def only_known(template: str, names: Collection[str] = ()) -> str:
     """Refuse any other placeholder, which would otherwise be taken literally and match nothing."""
     rest = _PLACEHOLDER.sub(lambda found: found[0] if found[2] and found[2] not in names else "", template)

@@ -59,6 +59,7 @@ class Target:
     name: str  # schema.table, a path or a tab
     destination: Destination
     timezone: str = "UTC"
+    project: str | None = None  # in BigQuery, where it is not the client's own
 
     @property
     def options(self) -> TableDestination:

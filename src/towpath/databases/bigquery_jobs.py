@@ -2,13 +2,14 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from google.api_core.exceptions import Conflict, NotFound
 from google.cloud import bigquery
 
-from towpath.errors import TransientError
+from towpath.errors import TowpathError, TransientError
 from towpath.google_errors import google_errors
 
 # The client's defaults are no timeout, and ten minutes of retries.
@@ -20,16 +21,38 @@ class Jobs:
     def __init__(self, client: Any, location: str | None, doing: str) -> None:
         self._client = client
         self._location = location
-        self._doing = doing
+        self.doing = doing
+        self._session: list[bigquery.ConnectionProperty] = []
 
-    def query(self, sql: str) -> Any:
-        return self._run(
-            lambda job_id: self._client.query(sql, job_id=job_id, location=self._location, job_retry=None, **REQUEST)
+    def query(self, sql: str, **settings: Any) -> Any:
+        config = bigquery.QueryJobConfig(
+            **settings, **({"connection_properties": self._session} if self._session else {})
         )
+        return self._run(
+            lambda job_id: self._client.query(
+                sql, config, job_id=job_id, location=self._location, job_retry=None, **REQUEST
+            )
+        )
+
+    @property
+    def is_in_session(self) -> bool:
+        return bool(self._session)
+
+    @contextmanager
+    def in_one_session(self) -> Iterator[None]:
+        """Queries share their variables and temporary tables. Ending it rolls back a transaction that is open."""
+        id = self.query("SELECT 1", create_session=True).session_info.session_id
+        self._session = [bigquery.ConnectionProperty("session_id", id)]
+        try:
+            yield
+        finally:
+            with suppress(TowpathError):
+                self.query("CALL BQ.ABORT_SESSION()")
+            self._session = []
 
     def rows(self, sql: str) -> list[tuple[object, ...]]:
         job = self.query(sql)
-        with google_errors(self._doing):
+        with google_errors(self.doing):
             return [tuple(row.values()) for row in job.result(job_retry=None, **REQUEST)]
 
     def load(self, parquet: IO[bytes], table: str, schema: list[bigquery.SchemaField]) -> None:
@@ -60,11 +83,12 @@ class Jobs:
         delays = iter(BACK_OFF_SECONDS)
         while True:
             try:
-                with google_errors(self._doing):
+                with google_errors(self.doing):
                     job = job or self._start(start, job_id)
                     return self._finished(job)
             except TransientError:
-                if (delay := next(delays, None)) is None:
+                # A failed job may have left its session in a transaction, so there the caller must start afresh.
+                if (delay := next(delays, None)) is None or (self._session and job and job.error_result):
                     raise
                 if job and job.error_result:
                     job_id, job = _new_id(), None
@@ -77,7 +101,7 @@ class Jobs:
             try:
                 return self._client.get_job(job_id, location=self._location, **REQUEST)
             except NotFound:
-                raise TransientError(f"{self._doing}: BigQuery does not show job {job_id} yet.") from None
+                raise TransientError(f"{self.doing}: BigQuery does not show job {job_id} yet.") from None
 
     def _finished(self, job: Any) -> Any:
         pause = 0.02

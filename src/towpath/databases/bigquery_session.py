@@ -15,7 +15,7 @@ from towpath.databases.base import Refusal, Table, TableColumn, Target, usual_co
 from towpath.databases.bigquery_jobs import REQUEST, Jobs
 from towpath.databases.bigquery_staging import Staging, staged_fields
 from towpath.databases.bigquery_types import arrow_type, fits_bigquery, from_staged, literal, quote, schema_field
-from towpath.errors import DataError, StalePlanError
+from towpath.errors import DataError, StalePlanError, listed
 from towpath.google_errors import google_errors
 from towpath.values.names import fold
 
@@ -39,25 +39,27 @@ class BigQuerySession:
     overriding = ""
 
     def __init__(self, client: Any, target: Target) -> None:
-        self._client = client
+        self.client = client
         self._target = target
         self._doing = f"Loading {target.name}"
         dataset, name = target.name.split(".")
-        self._dataset = f"{client.project}.{dataset}"
-        found = self._get("dataset", self._dataset)
+        self._dataset = f"{target.project or client.project}.{dataset}"
+        found = self.get("dataset", self._dataset)
         self._location = self._location_of(found)
         self._state = self._state_dataset()
-        self._jobs = Jobs(client, self._location, self._doing)
-        self._staging = Staging(client, self._jobs, self._state)
+        self.jobs = Jobs(client, self._location, self._doing)
+        self.staging = Staging(client, self.jobs, self._state)
         self._script: list[str] = []
         self._refusals: list[Refusal] = []
         self.table = quote(f"{self._dataset}.{name}")
         self.key = target.name.lower() if found and found.is_case_insensitive else target.name
+        if target.project not in (None, client.project):
+            self.key = f"{target.project}.{self.key}"
 
-    def _get(self, kind: str, name: str) -> Any:
+    def get(self, kind: str, name: str) -> Any:
         with google_errors(f"Looking up {name}"):
             try:
-                return getattr(self._client, f"get_{kind}")(name.strip("`"), **REQUEST)
+                return getattr(self.client, f"get_{kind}")(name.strip("`"), **REQUEST)
             except NotFound:
                 return None
 
@@ -69,25 +71,25 @@ class BigQuerySession:
 
     def _state_dataset(self) -> str:
         """A transaction spans one location, so each has its own record. The first to be used gets the plain name."""
-        plain = f"{self._client.project}.{STATE_SCHEMA}"
+        plain = f"{self.client.project}.{STATE_SCHEMA}"
         local = f"{plain}_{self._location.lower().replace('-', '_')}"
-        if self._get("dataset", local):
+        if self.get("dataset", local):
             return local
-        found = self._get("dataset", plain)
+        found = self.get("dataset", plain)
         return local if found and found.location.lower() != self._location.lower() else plain
 
-    def _create_dataset(self, name: str) -> None:
-        if not self._get("dataset", name):  # asked first, so that only a new dataset needs the right to create one
+    def create_dataset(self, name: str) -> None:
+        if not self.get("dataset", name):  # asked first, so that only a new dataset needs the right to create one
             dataset = bigquery.Dataset(name)
             dataset.location = self._location
             with google_errors(f"Creating the dataset {name}"):
-                made = self._client.create_dataset(dataset, exists_ok=True, **REQUEST)
+                made = self.client.create_dataset(dataset, exists_ok=True, **REQUEST)
             if made.location.lower() != self._location.lower():
                 raise StalePlanError(f"Another run has just created {name} in {made.location}.")
 
     def _create_table(self, table: bigquery.Table) -> None:
         with google_errors(f"Creating the table {table.dataset_id}.{table.table_id}"):
-            self._client.create_table(table, exists_ok=True, **REQUEST)
+            self.client.create_table(table, exists_ok=True, **REQUEST)
 
     def quote(self, name: str) -> str:
         return quote(name)
@@ -99,17 +101,17 @@ class BigQuerySession:
         return quote(f"{self._state}.{name}")
 
     def has_state(self) -> bool:
-        return self._get("table", self.state("loads")) is not None
+        return self.get("table", self.state("loads")) is not None
 
     def create_state(self, tables: Mapping[str, pa.Schema]) -> None:
-        self._create_dataset(self._state)
+        self.create_dataset(self._state)
         for name, columns in tables.items():
             table = bigquery.Table(f"{self._state}.{name}", [schema_field(column) for column in columns])
             table.clustering_fields = ["destination"]
             self._create_table(table)
 
     def describe(self) -> Table | None:
-        if not (table := self._get("table", self.table)):
+        if not (table := self.get("table", self.table)):
             return None
         if table.table_type != "TABLE":
             raise DataError(f"{self._target.name} is not a table but a {table.table_type.lower()}.")
@@ -120,7 +122,7 @@ class BigQuerySession:
         return Table(columns, bool(table.num_rows or table.streaming_buffer))
 
     def query(self, sql: str) -> list[tuple[object, ...]]:
-        return self._jobs.rows(sql)
+        return self.jobs.rows(sql)
 
     def new_column(self, name: str, type: pa.DataType) -> TableColumn:
         return usual_column(name, type if fits_bigquery(type) else pa.string())
@@ -133,41 +135,44 @@ class BigQuerySession:
             column = spelt[fold(options.partition_by)]
             table.time_partitioning = bigquery.TimePartitioning(options.partition_unit.upper(), column)
         table.clustering_fields = [spelt[fold(name)] for name in options.cluster_by] or None
-        self._create_dataset(self._dataset)
+        self.create_dataset(self._dataset)
         self._create_table(table)
 
     def add_columns(self, table: str, columns: pa.Schema) -> None:
         self.flush()
-        staged = self._staging.tables.get(table.strip("`"))
+        staged = self.staging.tables.get(table.strip("`"))
         fields = [schema_field(column, staged=staged is not None) for column in columns]
         if staged is not None:
-            self._staging.tables[table.strip("`")] = pa.unify_schemas([staged, columns])
-        found = self._get("table", table)
+            self.staging.tables[table.strip("`")] = pa.unify_schemas([staged, columns])
+        found = self.get("table", table)
         known = {fold(field.name) for field in found.schema}
         found.schema = [*found.schema, *(field for field in fields if fold(field.name) not in known)]
-        with google_errors(f"Adding columns to {self._target.name}"):
-            self._client.update_table(found, ["schema"], **REQUEST)
+        self.update(found, ["schema"])
+
+    def update(self, table: Any, properties: list[str]) -> None:
+        with google_errors(f"Changing the {listed(properties)} of {self._target.name}"):
+            self.client.update_table(table, properties, **REQUEST)
 
     def scratch(self, columns: pa.Schema) -> str:
-        return quote(self._staging.create(staged_fields(columns), columns))
+        return quote(self.staging.create(staged_fields(columns), columns))
 
     def from_scratch(self, sql: str, type: pa.DataType) -> str:
         return from_staged(sql, type)
 
     def stand_in(self, columns: pa.Schema, copy_rows: bool) -> str:
-        found = self._get("table", self.table)
+        found = self.get("table", self.table)
         old = list(found.schema) if found else []
         known = {fold(field.name) for field in old}
         new = [schema_field(column) for column in columns if fold(column.name) not in known]
-        table = quote(self._staging.create(old + new, columns))
+        table = quote(self.staging.create(old + new, columns))
         if old and copy_rows:
             names = ", ".join(quote(field.name) for field in old)
-            self._jobs.query(f"INSERT INTO {table} ({names}) SELECT {names} FROM {self.table}")
+            self.jobs.query(f"INSERT INTO {table} ({names}) SELECT {names} FROM {self.table}")
         return table
 
     def write(self, table: str, rows: pa.Table) -> None:
-        if table.strip("`") in self._staging.tables:
-            self._staging.write(table.strip("`"), rows)
+        if table.strip("`") in self.staging.tables:
+            self.staging.write(table.strip("`"), rows)
             return
         # A load job is no part of a transaction, but an INSERT from its staging table is.
         stage, names = self.scratch(rows.schema), ", ".join(map(quote, rows.column_names))
@@ -175,7 +180,7 @@ class BigQuerySession:
         self.execute(f"INSERT INTO {table} ({names}) SELECT {names} FROM {stage}")
 
     def flush(self) -> None:
-        self._staging.flush()
+        self.staging.flush()
 
     def begin(self) -> None:
         zone = self._target.timezone
@@ -186,8 +191,8 @@ class BigQuerySession:
         # Transactions that only insert never conflict, and those that update one table always do.
         # So each destination has a one-row table that its loads update.
         lock = self.state(f"lock_{hashlib.sha256(self.key.encode()).hexdigest()[:24]}")
-        if not self._get("table", lock):
-            self._jobs.query(
+        if not self.get("table", lock):
+            self.jobs.query(
                 f"CREATE TABLE IF NOT EXISTS {lock} AS SELECT {literal(self.key)} AS destination, 0 AS turn"
             )
         self.execute(f"UPDATE {lock} SET turn = turn + 1 WHERE TRUE")
@@ -200,18 +205,25 @@ class BigQuerySession:
 
     def refuse(self, count: str, refusal: Refusal) -> None:
         # An error that no handler catches makes BigQuery roll the transaction back.
-        message = f"CONCAT('towpath refusal {len(self._refusals)} of ', CAST(n AS STRING), ' rows')"
-        self.execute(f"SELECT IF(n = 0, 0, ERROR({message})) FROM (SELECT ({count}) AS n)")
+        message = f"CONCAT('towpath refusal {len(self._refusals)} of ', CAST({{}} AS STRING), ' rows')".format
+        if self.jobs.is_in_session:  # where the commit's handler does
+            self.execute(f"IF ({count}) > 0 THEN RAISE USING MESSAGE = {message(f'({count})')}; END IF")
+        else:
+            self.execute(f"SELECT IF(n = 0, 0, ERROR({message('n')})) FROM (SELECT ({count}) AS n)")
         self._refusals.append(refusal)
 
     def commit(self) -> None:
         self.flush()
+        script = [*self._script, "COMMIT TRANSACTION"]
+        if self.jobs.is_in_session:  # where a failure leaves the transaction open
+            undo = "EXCEPTION WHEN ERROR THEN ROLLBACK TRANSACTION; RAISE USING MESSAGE = @@error.message; END"
+            script = [f"BEGIN {script[0]}", *script[1:], undo]
         try:
-            self._jobs.query(";\n".join([*self._script, "COMMIT TRANSACTION"]))
+            self.jobs.query(";\n".join(script))
         except DataError as error:
             if refused := re.search(r"towpath refusal (\d+) of (\d+) rows", error.detail):
                 raise self._refusals[int(refused[1])](int(refused[2])) from None
             raise
 
     def close(self) -> None:
-        self._staging.close()
+        self.staging.close()

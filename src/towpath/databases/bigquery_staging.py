@@ -30,8 +30,13 @@ class Staging:
         self.tables: dict[str, pa.Schema] = {}
         self._open: tuple[str, IO[bytes], parquet.ParquetWriter] | None = None
 
+    def reserve(self) -> str:
+        """A name, whose table or view is dropped at the end."""
+        self.tables[name := f"{self._dataset}.stage_{uuid.uuid4().hex}"] = pa.schema([])
+        return name
+
     def create(self, fields: list[bigquery.SchemaField], columns: pa.Schema) -> str:
-        name = f"{self._dataset}.stage_{uuid.uuid4().hex}"
+        name = self.reserve()
         table = bigquery.Table(name, fields)
         table.expires = dt.datetime.now(dt.UTC) + LIFETIME
         self.tables[name] = columns

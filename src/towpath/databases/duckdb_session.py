@@ -47,14 +47,15 @@ class DuckDbSession(TransactionalSession):
     def __init__(self, connection: Any, target: Target) -> None:
         self._connection = connection
         self._label = target.name
+        self.doing = f"Loading {target.name}"
         self._insert: _Insert | None = None
         self._schema, self._name = target.name.split(".")
         # Named in full, because raw.t is ambiguous in a file called raw.duckdb.
         self._catalog = str(self.query("SELECT current_database()")[0][0])
-        self.table = self._qualified(self._schema, self._name)
+        self.table = self.qualified(self._schema, self._name)
         self.key = target.name.encode().lower().decode()  # DuckDB ignores the case of ASCII letters only
 
-    def _qualified(self, schema: str, table: str) -> str:
+    def qualified(self, schema: str, table: str) -> str:
         return f"{quoted(self._catalog)}.{quoted(schema)}.{quoted(table)}"
 
     def _sql_type(self, type: pa.DataType) -> str:
@@ -63,12 +64,12 @@ class DuckDbSession(TransactionalSession):
     def new_column(self, name: str, type: pa.DataType) -> TableColumn:
         return super().new_column(name, pa.string() if pa.types.is_decimal256(type) else type)
 
-    def _create_schema(self, schema: str) -> None:
+    def create_schema(self, schema: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._catalog)}.{quoted(schema)}")
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
         self.flush()
-        with duckdb_errors(f"Loading {self._label}"):
+        with duckdb_errors(self.doing):
             return list(self._connection.execute(sql).fetchall())
 
     def _in_catalog(self, schema: str, table: str, column: str = "table_name") -> str:
@@ -80,12 +81,17 @@ class DuckDbSession(TransactionalSession):
     def has_state(self) -> bool:
         return bool(self.query(f"SELECT 1 FROM duckdb_tables() WHERE {self._in_catalog(STATE_SCHEMA, 'loads')}"))
 
+    def kind_of(self, schema: str, name: str) -> str | None:
+        found = self.query(
+            f"SELECT 'TABLE' FROM duckdb_tables() WHERE {self._in_catalog(schema, name)} "
+            f"UNION ALL SELECT 'VIEW' FROM duckdb_views() WHERE {self._in_catalog(schema, name, 'view_name')}"
+        )
+        return str(found[0][0]) if found else None
+
     def describe(self) -> Table | None:
         found = self.query(f"SELECT sql FROM duckdb_tables() WHERE {self._in_catalog(self._schema, self._name)}")
         if not found:
-            if self.query(
-                f"SELECT 1 FROM duckdb_views() WHERE {self._in_catalog(self._schema, self._name, 'view_name')}"
-            ):
+            if self.kind_of(self._schema, self._name):
                 raise DataError(f"{self._label} is not a table but a view. Load into the table behind it.")
             return None
         columns = self.query(f'SELECT name, type, "notnull", dflt_value FROM pragma_table_info({literal(self.table)})')
@@ -106,7 +112,7 @@ class DuckDbSession(TransactionalSession):
                 for name, type, required, default in columns
             ],
             bool(self.query(f"SELECT 1 FROM {self.table} LIMIT 1")),
-            [ForeignKey(f"{self._schema}.{name}", self._qualified(self._schema, name), *pair) for name, *pair in keys],
+            [ForeignKey(f"{self._schema}.{name}", self.qualified(self._schema, name), *pair) for name, *pair in keys],
         )
 
     def lock(self) -> None:
@@ -125,7 +131,7 @@ class DuckDbSession(TransactionalSession):
         if insert := self._insert:
             self._insert = None
             insert.parts.close()
-            with duckdb_errors(f"Loading {self._label}"):
+            with duckdb_errors(self.doing):
                 insert.done.result()
 
     def abandon(self) -> None:

@@ -27,7 +27,7 @@ class LibpqSession(TransactionalSession):
         schema, name = map(self._checked_name, target.name.split("."))
         self._schema = self._spelt(schema, "nspname", "pg_catalog.pg_namespace", "TRUE")
         self._name = self._spelt(name, "relname", _RELATIONS, f"nspname = {self.literal(self._schema)}")
-        self.table = self._qualified(self._schema, self._name)
+        self.table = self.qualified(self._schema, self._name)
         self.key = f"{self._schema}.{self._name}"
 
     @abstractmethod
@@ -56,7 +56,7 @@ class LibpqSession(TransactionalSession):
             self._checked_name(column.name)
         return super()._definitions(columns)
 
-    def _qualified(self, schema: str, table: str) -> str:
+    def qualified(self, schema: str, table: str) -> str:
         return f"{quoted(schema)}.{quoted(table)}"
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
@@ -64,7 +64,7 @@ class LibpqSession(TransactionalSession):
             cursor = self._connection.execute(sql.encode())
             return cursor.fetchall() if cursor.description else []
 
-    def _create_schema(self, schema: str) -> None:
+    def create_schema(self, schema: str) -> None:
         # Asked first, because IF NOT EXISTS needs the right to create one even when it exists.
         if not self.query(f"SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = {self.literal(schema)}"):
             self.execute(f"CREATE SCHEMA {quoted(schema)}")

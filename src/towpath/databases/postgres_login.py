@@ -69,7 +69,7 @@ class PostgresLogin:
             cause = re.sub("(?<=[a-z])(?=[A-Z])", " ", type(error).__name__).lower()
             if state.startswith(_PASSING) or "Serializable isolation violation" in detail:
                 raise TransientError(f"{doing} was cut short by {self.engine}: {cause}.", detail) from None
-            if state.startswith("42"):  # about the statement, so it quotes no cell
+            if state == "42501" or (state.startswith("42") and found.statement_position):  # so it quotes no cell
                 cause, detail = found.message_primary or cause, found.message_hint or ""
             if found.constraint_name:
                 cause += f" of {found.constraint_name}"

@@ -119,6 +119,11 @@ class PostgresSession(LibpqSession):
             index = "USING hash (uri)" if "uri" in columns.names else "(destination, version)"
             self.execute(f"CREATE INDEX ON {self.state(name)} {index}")
 
+    def add_columns(self, table: str, columns: pa.Schema) -> None:
+        self.execute("SET LOCAL lock_timeout TO '10s'")  # new readers queue behind it while it waits for old ones
+        super().add_columns(table, columns)
+        self.execute("SET LOCAL lock_timeout TO DEFAULT")
+
     def scratch(self, columns: pa.Schema) -> str:
         name = f"pg_temp.towpath_stage_{len(self._stages)}"
         self.execute(f"CREATE TEMPORARY TABLE {name} ({self._definitions(columns)}) ON COMMIT DROP")

@@ -120,7 +120,7 @@ class RedshiftSession(LibpqSession):
 
     def begin(self) -> None:
         if not self._relation(STATE_SCHEMA, "turn"):
-            self._create_schema(STATE_SCHEMA)
+            self.create_schema(STATE_SCHEMA)
             self.execute(f"CREATE TABLE IF NOT EXISTS {self.state('turn')} (unused integer)")
         self.execute(f"BEGIN; {self._login.settings(self._target.timezone)}")
 

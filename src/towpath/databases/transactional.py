@@ -25,10 +25,10 @@ class TransactionalSession(ABC):
     def _sql_type(self, type: pa.DataType) -> str: ...
 
     @abstractmethod
-    def _create_schema(self, schema: str) -> None: ...
+    def create_schema(self, schema: str) -> None: ...
 
     @abstractmethod
-    def _qualified(self, schema: str, table: str) -> str: ...
+    def qualified(self, schema: str, table: str) -> str: ...
 
     def quote(self, name: str) -> str:
         return quoted(name)
@@ -37,10 +37,10 @@ class TransactionalSession(ABC):
         return literal(text)
 
     def state(self, name: str) -> str:
-        return self._qualified(STATE_SCHEMA, name)
+        return self.qualified(STATE_SCHEMA, name)
 
     def create_state(self, tables: Mapping[str, pa.Schema]) -> None:
-        self._create_schema(STATE_SCHEMA)
+        self.create_schema(STATE_SCHEMA)
         for name, columns in tables.items():
             self.execute(f"CREATE TABLE IF NOT EXISTS {self.state(name)} ({self._definitions(columns)})")
 
@@ -51,7 +51,7 @@ class TransactionalSession(ABC):
         return usual_column(name, type)
 
     def create(self, columns: pa.Schema) -> None:
-        self._create_schema(self._schema)
+        self.create_schema(self._schema)
         self.execute(f"CREATE TABLE {self.table} ({self._definitions(columns)})")
 
     def add_columns(self, table: str, columns: pa.Schema) -> None:

@@ -63,7 +63,7 @@ class Reading:
     def no_header(self, rows: Iterable[Sequence[str]]) -> FileError:
         closest = min(rows, key=lambda cells: len(self.missing_from(cells)))
         missing = self.missing_from(closest)
-        if len(missing) == len(self.sources):
+        if len(missing) == len(self.sources) and self.format.type == "csv":
             remedy = "Check `format.delimiter` and `format.encoding`; for a file with no header, set `header: false`."
         else:
             remedy = "If the file calls a column something else, give that name in the column's `from`."

@@ -6,7 +6,7 @@ from functools import partial
 
 from towpath.config.destinations import Checks
 from towpath.databases.base import Refusal
-from towpath.errors import DataError, counted, nearest
+from towpath.errors import CheckError, DataError, counted, nearest
 from towpath.sql import Expression
 from towpath.values.names import fold
 
@@ -23,7 +23,7 @@ def violations(
         return known[fold(name)]
 
     def failure(check: str, noun: str, fault: str, count: int) -> Exception:
-        return DataError(f"{label} fails the check `{check}`: {counted(count, noun)} would {fault}.")
+        return CheckError(f"{label} fails the check `{check}`: {counted(count, noun)} would {fault}.")
 
     for name in checks.non_null:
         count = f"SELECT COUNT(*) FROM {table} WHERE {column(name)} IS NULL"

@@ -25,6 +25,10 @@ class Origin:
     full_refresh: bool = False
     batch: str = ""  # tells apart a run's several loads of one table
 
+    def load_id(self, table: str) -> str:
+        """The same when a run is tried again, so that it knows its own commit."""
+        return str(uuid.uuid5(uuid.NAMESPACE_URL, f"towpath:{self.run_id}/{table}/{self.date}{self.batch}"))
+
 
 @dataclass(frozen=True)
 class Delivery(ABC):
@@ -36,9 +40,7 @@ class Delivery(ABC):
 
     @property
     def id(self) -> str:
-        """The same when a run is tried again, so that it knows its own commit."""
-        name = f"towpath:{self.origin.run_id}/{self.target.name}/{self.origin.date}{self.origin.batch}"
-        return str(uuid.uuid5(uuid.NAMESPACE_URL, name))
+        return self.origin.load_id(self.target.name)
 
     @property
     def resets(self) -> bool:
@@ -92,6 +94,11 @@ class Publishing(ExitStack):
             except RefusedRowError as error:
                 raise DataError(f"{part.place(error.row)}{error}", error.detail) from None
             self._rows += len(part.rows)
+
+    @property
+    def alters_table(self) -> bool:
+        """Whether publishing must wait for every reader of the table to finish."""
+        return False
 
     @abstractmethod
     def _stage_rows(self, part: Part) -> None: ...

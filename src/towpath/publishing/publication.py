@@ -36,6 +36,15 @@ class Load(Delivery):
             records.add_objects(session, objects)
             session.commit()
 
+    def passes_checks(self) -> bool:
+        """As the table is now."""
+        with self.database.session(self.target, writing=False) as session:
+            if not (table := session.describe()):
+                return True
+            names = {column.name: session.quote(column.name) for column in table.columns}
+            found = violations(self.checks, self.target.name, session.table, names, session.dialect, self.origin.date)
+            return not any(session.query(count)[0][0] for count, _ in found)
+
     def stamps_of(self, uri: str) -> set[str]:
         """Of every version of an object that was loaded."""
         with self.database.session(self.target, writing=False) as session:
@@ -70,12 +79,9 @@ class Publication(Publishing):
     def _session(self) -> Session:
         session = self.enter_context(self.load.database.session(self.load.target))
         if session.transactional:
-            session.begin()
-            session.lock()
-        if not session.has_state():
-            session.create_state(records.TABLES)
-        if session.transactional:
-            records.claim(session, self._version)
+            records.begin_at(session, self._version)
+        else:
+            records.prepare(session)
         self._table = session.describe()
         if (self._table is None) != (self._record.table is None):
             raise StalePlanError(f"{self.load.target.name} was created or dropped while the run was under way.")
@@ -101,6 +107,10 @@ class Publication(Publishing):
         if part.last and not session.transactional:
             session.flush()
 
+    @property
+    def alters_table(self) -> bool:
+        return bool("_session" in vars(self) and self._table and self._fitting.added)
+
     def holds_as_they_are(self, columns: pa.Schema, source: str) -> bool:
         """Whether rows of these native types can be poured in, with no look at their values."""
         assert self._session
@@ -117,6 +127,8 @@ class Publication(Publishing):
 
     def _room_for(self, columns: pa.Schema) -> str:
         """The table that takes rows with these columns."""
+        if self.alters_table and not self._rows:  # the change locks readers out, so it waits until the end
+            self._direct = False
         if self._direct:
             self._change_table()
             return self._session.table
@@ -149,7 +161,7 @@ class Publication(Publishing):
         else:
             if self._fitting.added:
                 self._change_table_once_checked()
-            self._begin()
+            records.begin_at(session, self._version)
         self._apply(session.table)
         version = self._version + 1
         resets = self.load.resets or self._table is None
@@ -159,30 +171,24 @@ class Publication(Publishing):
         records.add_objects(session, [replace(each, version=version) for each in objects])
         records.add_rejects(session, version, self._rejects)
         merged = bool(self._options.key and self._stage)
+        written = f"(SELECT COUNT(*) FROM {self._stage})" if merged else self._rows
         records.add_load(
             session,
             version,
-            load_id=self.load.id,
-            pipeline=self.load.origin.pipeline,
+            self.load.id,
+            self.load.origin.pipeline,
             resets=resets,
+            counts=(self.read, written, len(self._rejects)),
             fingerprint=fingerprint,
-            rows_read=self.read,
-            rows_written=f"(SELECT COUNT(*) FROM {self._stage})" if merged else self._rows,
-            rows_rejected=len(self._rejects),
         )
         session.commit()
         counts = Counts(self.read, self._rows, len(self._rejects))
         if merged:
-            counts = records.read_record(session, self.load.id, uris=()).own or counts
+            counts = records.read_latest(session, self.load.id).own or counts
         if resets and self._record.version:
             with suppress(TowpathError):  # the load stands without it, and the next reset tries again
                 records.forget_before(session, version)
         return self.load.outcome(counts, self._notes())
-
-    def _begin(self) -> None:
-        self._session.begin()
-        self._session.lock()
-        records.claim(self._session, self._version)
 
     def _change_table_once_checked(self) -> None:
         """DDL that cannot be rolled back waits until the load has passed on a stand-in."""
@@ -196,18 +202,9 @@ class Publication(Publishing):
             self._refuse_patchy_columns()
         if self._table is None and self._version:
             # The dropped table's record must go first, or a crash after the DDL would bring it back to life.
-            self._begin()
+            records.begin_at(session, self._version)
             self._version += 1
-            nothing = dict.fromkeys(("rows_read", "rows_written", "rows_rejected"), 0)
-            records.add_load(
-                session,
-                self._version,
-                load_id="",
-                pipeline=self.load.origin.pipeline,
-                resets=True,
-                fingerprint="",
-                **nothing,
-            )
+            records.add_load(session, self._version, "", self.load.origin.pipeline, resets=True)
             session.commit()
         self._change_table()
 

@@ -80,27 +80,42 @@ class Record:
         return [each for each in self.table.columns if not each.generated] if self.table else []
 
 
-def read_record(session: Session, load_id: str, uris: Collection[str] | None = None) -> Record:
-    """With `uris`, its objects include those of them that were loaded, and maybe no others."""
-    mine = f"destination = {session.literal(session.key)}"
+@dataclass(frozen=True)
+class Latest:
+    """What the loads say, without a look at the table or its objects."""
+
+    version: int = 0
+    since: int = 0  # the version at which the record starts
+    fingerprint: str = ""
+    written: int = 0
+    own: Counts | None = None
+
+
+def read_latest(session: Session, load_id: str) -> Latest:
     loads: list[Any] = []
     if session.has_state():
         loads = session.query(
             "SELECT version, format, since, fingerprint, load_id, rows_read, rows_written, rows_rejected FROM ("
             "SELECT *, MAX(version) OVER () AS latest, MAX(CASE WHEN resets THEN version ELSE 0 END) OVER () AS since "
-            f"FROM {session.state('loads')} WHERE {mine}) AS loads "
+            f"FROM {session.state('loads')} WHERE destination = {session.literal(session.key)}) AS loads "
             f"WHERE version = latest OR load_id = {session.literal(load_id)} ORDER BY version DESC"
         )
-    # After the version, never before: a rival's first load in between would pass for a dropped table.
-    table = session.describe()
     if not loads:
-        return Record(table)
+        return Latest()
     version, format, since, fingerprint, _, _, written, _ = loads[0]
     if format > FORMAT:
         raise DataError(f"{session.key} was last loaded by a newer towpath (record format {format}). Upgrade towpath.")
-    if table is None:
-        return Record(None, version)
     own = next((Counts(*load[5:]) for load in loads if load[4] == load_id), None)
+    return Latest(version, since, fingerprint, written, own)
+
+
+def read_record(session: Session, load_id: str, uris: Collection[str] | None = None) -> Record:
+    """With `uris`, its objects include those of them that were loaded, and maybe no others."""
+    mine, latest = f"destination = {session.literal(session.key)}", read_latest(session, load_id)
+    # After the version, never before: a rival's first load in between would pass for a dropped table.
+    table = session.describe()
+    if not latest.version or table is None:
+        return Record(table, latest.version)
     found: list[Any] = []
     if uris is None or uris:
         if uris and sum(map(len, uris)) < _MOST_NAMED_CHARACTERS:
@@ -109,9 +124,10 @@ def read_record(session: Session, load_id: str, uris: Collection[str] | None = N
             "SELECT uri, name, size, stamp, digest, version, overwritten FROM (SELECT *, "
             "ROW_NUMBER() OVER (PARTITION BY uri ORDER BY version DESC, seen_at DESC) AS age, "
             "MIN(digest) OVER (PARTITION BY uri) <> MAX(digest) OVER (PARTITION BY uri) AS overwritten "
-            f"FROM {session.state('objects')} WHERE {mine} AND version >= {since}) AS objects WHERE age = 1"
+            f"FROM {session.state('objects')} WHERE {mine} AND version >= {latest.since}) AS objects WHERE age = 1"
         )
-    return Record(table, version, fingerprint, written, {row[0]: Loaded(*row) for row in found}, own)
+    objects = {row[0]: Loaded(*row) for row in found}
+    return Record(table, latest.version, latest.fingerprint, latest.written, objects, latest.own)
 
 
 def stamps_of(session: Session, uri: str) -> set[str]:
@@ -128,8 +144,17 @@ def unrecorded_rows(session: Session) -> int:
     return max(int(str(surplus)), 0)
 
 
-def claim(session: Session, version: int) -> None:
-    """Go on only if the table is still at the version that the plan read."""
+def prepare(session: Session) -> None:
+    if not session.has_state():
+        session.create_state(TABLES)
+
+
+def begin_at(session: Session, version: int) -> None:
+    """Open the transaction, and go on only if the table is still at the version that the plan read."""
+    session.begin()
+    session.lock()
+    if session.transactional:  # elsewhere it must be there beforehand
+        prepare(session)
     session.refuse(
         f"SELECT COUNT(*) FROM {session.state('loads')} "
         f"WHERE destination = {session.literal(session.key)} AND version > {version}",
@@ -137,15 +162,22 @@ def claim(session: Session, version: int) -> None:
     )
 
 
-def add_load(session: Session, version: int, **values: str | int | bool) -> None:
-    """`rows_written` is SQL, since only the database knows how many rows of a merge have won."""
-    sql = {
-        name: session.literal(value) if isinstance(value, str) and name != "rows_written" else str(value)
-        for name, value in {"destination": session.key, "version": version, "format": FORMAT, **values}.items()
-    }
+def add_load(
+    session: Session,
+    version: int,
+    load_id: str,
+    pipeline: str,
+    *,
+    resets: bool,
+    counts: tuple[int | str, int | str, int] = (0, 0, 0),
+    fingerprint: str = "",
+) -> None:
+    """The counts are of rows read, written and rejected. One may be SQL, where only the database knows it."""
+    texts = map(session.literal, [session.key, load_id, pipeline, fingerprint])
     session.execute(
-        f"INSERT INTO {session.state('loads')} ({', '.join(sql)}, loaded_at) "
-        f"SELECT {', '.join(sql.values())}, {session.now}"
+        f"INSERT INTO {session.state('loads')} (destination, load_id, pipeline, fingerprint, "
+        "version, format, resets, rows_read, rows_written, rows_rejected, loaded_at) "
+        f"SELECT {', '.join(map(str, [*texts, version, FORMAT, resets, *counts, session.now]))}"
     )
 
 

@@ -69,6 +69,8 @@ class GoogleTab:
 
         sweep, ours = list(map(_deletion, leftovers)), self._area(tab)
         room, formats = growth if old else [_addition(tab)], self._formats(tab, grid, is_new=not old)
+        written = {"startColumnIndex": self._first, "endColumnIndex": wanted.column_count, "endRowIndex": grid.height}
+        room = [*room, {"unmergeCells": {"range": ours | written}}]  # a merged cell would hide the values under it
         if is_small:
             rows = [{"values": list(map(_cell, row))} for row in first]
             self.api.change([*sweep, *room, _update(ours, rows), *formats])

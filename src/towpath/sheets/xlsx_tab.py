@@ -6,7 +6,8 @@ from itertools import chain, islice, repeat
 from typing import Any
 
 from lxml import etree
-from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter
+from openpyxl.formula.translate import Translator
+from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter, range_boundaries
 
 from towpath.sheets.grid import Grid, Value, date_pattern
 from towpath.sheets.xlsx_package import MAIN, Package
@@ -49,6 +50,8 @@ class Tab:
         data, old, line = self._root.find(f"{MAIN}sheetData"), {}, 0
         for row in data:
             old[line := int(row.get("r", line + 1))] = row
+        self._spell_out_shared_formulas(data)
+        self._unmerge()
         data[:], data.text = [], _ROWS_GO_HERE
         height = max([self._grid.height, *old])
         for size in self._root.findall(f"{MAIN}dimension"):
@@ -59,6 +62,27 @@ class Tab:
         while text := "".join(self._row(line, values, old.get(line)) for line, values in islice(new, _ROWS_AT_ONCE)):
             yield text.encode()
         yield tail
+
+    def _spell_out_shared_formulas(self, data: Any) -> None:
+        """A formula that was filled across is saved once, in its first cell, which may be about to go."""
+        shared = [each for each in data.iter(f"{MAIN}f") if each.get("t") == "shared" and each.getparent().get("r")]
+        firsts = {
+            each.get("si"): Translator(f"={each.text}", each.getparent().get("r")) for each in shared if each.text
+        }
+        for formula in shared:
+            formula.text = firsts[formula.get("si")].translate_formula(formula.getparent().get("r"))[1:]
+            etree.strip_attributes(formula, "t", "si", "ref")
+
+    def _unmerge(self) -> None:
+        """A merged cell would hide the values under it."""
+        for merged in self._root.findall(f"{MAIN}mergeCells"):
+            for each in list(merged):
+                left, top, right, _ = (int(end or 0) for end in range_boundaries(each.get("ref")))
+                if top <= self._grid.height and right > self._columns.start >= left - len(self._letters):
+                    merged.remove(each)
+            merged.attrib.pop("count", None)
+            if not len(merged):
+                self._root.remove(merged)
 
     def _row(self, line: int, values: Sequence[Value], old: Any) -> str:
         start, cells, styles, first = f'<row xmlns="{MAIN[1:-1]}" r="{line}">', {}, self._styles, self._columns.start

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import zlib
 from contextlib import suppress
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -24,7 +25,9 @@ def past_cursor(
     if not (found := next((each for each in columns if fold(each.name) == fold(name)), None)):
         raise DataError(f"`source.cursor` names `{name}`, which {label} lacks. {nearest(name, columns.names)}")
     kind, column, rows = _kind(found, label), snapshot.quote(found.name), snapshot.nested(sql)
-    last = _parsed(saved.removeprefix(f"{kind} "), kind) if saved.startswith(f"{kind} ") else None
+    # With other columns, the rows behind the cursor must be read again too.
+    mark = f"{kind}:{zlib.crc32(repr(sorted(columns.names)).encode())} "
+    last = _parsed(saved.removeprefix(mark), kind) if saved.startswith(mark) else None
     start = _earlier(last, look_back, kind, name)
     since = [f"{column} >= {snapshot.literal(start)}"] if start is not None else []
     # A row that is dated in the future would hide all that comes before then.
@@ -35,7 +38,7 @@ def past_cursor(
     (part,) = parts_of(snapshot.read(highest, label), label)
     top = _parsed(str(part.rows[0][0].as_py()), kind)
     known = [each for each in (last, top) if each is not None]
-    cursor = f"{kind} {max(known)}" if known else ""
+    cursor = f"{mark}{max(known)}" if known else ""
     return f"SELECT * FROM {rows} WHERE {since[0]} OR {column} IS NULL" if since else sql, cursor
 
 
@@ -45,7 +48,8 @@ def _kind(column: pa.Field, label: str) -> str:
         return "number"
     if not (kinds.is_date(type) or kinds.is_timestamp(type)):
         raise DataError(
-            f"`source.cursor` must be a date, a time or a number, but `{column.name}` of {label} is {type_name(type)}."
+            f"`source.cursor` must be a date, a time or a number, but `{column.name}` of {label} is {type_name(type)}. "
+            "Cast it in `source.query`."
         )
     return "date" if kinds.is_date(type) else "timestamp" if type.tz else "datetime"
 

@@ -91,9 +91,9 @@ class MySqlSnapshot(Snapshot):
             self._cursor.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT")
 
     def _set_zone(self) -> None:
-        """By its offset where that is the same all year, since many servers know no zone by name."""
+        """By its offset where that has been the same since 1990, since many servers know no zone by name."""
         now = dt.datetime.now(ZoneInfo(self.timezone))
-        offsets = {(now - dt.timedelta(days)).isoformat()[-6:] for days in range(0, 365, 7)}
+        offsets = {(now - dt.timedelta(days)).isoformat()[-6:] for days in range(0, (now.year - 1989) * 365, 30)}
         self._offset = offsets.pop() if len(offsets) == 1 else None
         try:
             self._cursor.execute(f"SET time_zone = '{self._offset or self.timezone}'")

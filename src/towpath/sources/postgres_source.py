@@ -18,6 +18,7 @@ from towpath.conveyor import in_order
 from towpath.databases.libpq_wire import next_result, only_result, receive
 from towpath.databases.postgres_login import PostgresLogin
 from towpath.databases.postgres_types import arrow_type
+from towpath.errors import DataError
 from towpath.sources.base import Result, Snapshot, transposed
 from towpath.sql import literal
 from towpath.values.arrays import whole
@@ -73,7 +74,8 @@ class _LibpqSnapshot(Snapshot):
             only_result(wire)
             wire.send_describe_prepared(b"")
             found = only_result(wire)
-            each = range(found.nfields)
+            if not (each := range(found.nfields)):
+                raise DataError(f"{label.capitalize()} selects no column.")
             spelling = ", ".join(f"format_type({found.ftype(at)}, {found.fmod(at)})" for at in each)
             (types,) = self._connection.execute(f"SELECT {spelling}".encode()).fetchall()
         self._oids |= {type: found.ftype(at) for at, type in enumerate(types)}

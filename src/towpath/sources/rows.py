@@ -69,7 +69,8 @@ def _typed_batches(result: Result, schema: pa.Schema, label: str) -> Iterator[pa
         for column in schema:
             values, misfits = _typed(arrays[result.columns.get_field_index(column.name)], column.type)
             if len(misfits := np.union1d(misfits, beyond_calendar(values))):
-                why = "; infinity, zero dates and years outside 1 to 9999 do not" * pa.types.is_temporal(column.type)
+                is_dated = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
+                why = "; infinity, zero dates and years outside 1 to 9999 do not" * is_dated
                 raise DataError(
                     f"{_place(label, first + int(misfits[0]))}, column `{column.name}`: the value does not fit "
                     f"{type_name(column.type)} exactly{why}. Cast it, or make it NULL, in `source.query`."
@@ -88,7 +89,8 @@ def _typed(values: pa.Array, type: pa.DataType) -> tuple[pa.Array, Numbers]:
         if len(beyond := beyond_calendar(values := values if values.type == type else standardised(values))):
             return pa.nulls(len(values), type), beyond
         return convert(values, type, _AS_DATABASES_WRITE)
-    if is_native(type) or type == TYPES["json"]:
+    # DuckDB writes NaN into JSON, which has no such value.
+    if is_native(type) or (type == TYPES["json"] and not flags(pc.match_substring_regex(values, "NaN|Infinity")).any()):
         return values.cast(type), fits
     if pa.types.is_floating(type):  # its text is the shortest that reads back the same, not its exact digits
         with suppress(pa.ArrowInvalid):

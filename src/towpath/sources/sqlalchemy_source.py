@@ -105,4 +105,6 @@ def _array(values: Sequence[Any]) -> pa.Array:
     if len(kinds) < 2 or kinds == {int, float}:
         with suppress(pa.ArrowException, OverflowError):
             return pa.array(values)
+    if bytes in kinds:
+        return pa.array([each if each is None or type(each) is bytes else str(each).encode() for each in values])
     return spelt(str)

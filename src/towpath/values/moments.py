@@ -156,6 +156,8 @@ def _compose(numbers: Mapping[str, Numbers], words: Mapping[str, str]) -> tuple[
 
 def beyond_calendar(values: pa.Array) -> Numbers:
     """The positions of dates outside the years 1 to 9999, which is how infinity arrives."""
+    if values.type == pa.time64("us"):  # 24:00
+        return np.flatnonzero(values.view(pa.int64()).fill_null(0).to_numpy() >= DAY)
     if not (pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)):
         return np.empty(0, np.int64)
     ticks, day = (values.view(pa.int32()), 1) if pa.types.is_date(values.type) else (values.view(pa.int64()), DAY)

@@ -1,0 +1,1 @@
+module.exports = { parsed: (column) => `PARSE_DATE('%Y%m%d', ${column})` };

@@ -1,0 +1,1 @@
+"""Dataform projects: compiled by Dataform's own core, and run by ours."""

@@ -1,0 +1,236 @@
+"""Models on BigQuery, where a transaction can hold no DDL.
+
+While a table keeps its columns, its rows change inside one transaction with the assertions, so nothing is copied.
+Otherwise the same transaction fills a table aside, which then takes the old one's place.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+from towpath.databases.bigquery_session import BigQuery, BigQuerySession
+from towpath.databases.bigquery_types import quote
+from towpath.errors import DataError, TowpathError
+from towpath.models.actions import Action
+from towpath.models.assertions import checks_of
+from towpath.models.bigquery_layout import describe, has_layout_of, layout, options
+from towpath.models.builder import Builder
+from towpath.models.builds import STAGE, Build
+from towpath.models.scripts import changes_rows_of, statements
+from towpath.models.selection import Step
+from towpath.publishing import record as records
+from towpath.publishing.delivery import Origin
+from towpath.values.names import fold
+
+_EXPIRY = "OPTIONS(expiration_timestamp = TIMESTAMP_ADD(CURRENT_TIMESTAMP(), INTERVAL 2 DAY))"
+_DEFINITION = "towpath_definition"  # a label
+
+
+class BigQueryBuilder(Builder):
+    def __init__(self, database: BigQuery, origin: Origin, location: str | None) -> None:
+        super().__init__(origin, location)
+        self._database = database
+
+    @contextmanager
+    def _session(self, action: Action) -> Iterator[BigQuerySession]:
+        with self._database.session(self._target(action)) as session:
+            session.jobs.doing = f"Running {action}"
+            yield session
+
+    def _operate(self, operation: Action) -> None:
+        with self._session(operation) as session:
+            if operation.given.get("hasOutput"):
+                _make_dataset(session, operation)
+            for sql in operation.given.get("queries", []):
+                _run(session, statements([sql]))
+            if operation.given.get("hasOutput"):
+                describe(session, operation)
+
+    def _assert(self, assertion: Action) -> None:
+        with self._session(assertion) as session:
+            _make_view(session, assertion)
+            for count, refusal in checks_of(assertion, None, str):
+                if found := int(str(session.query(count)[0][0])):
+                    raise refusal(found)
+
+    def _build(self, model: Action, step: Step) -> int:
+        with self._session(model) as session:
+            records.prepare(session)
+            load_id = self.origin.load_id(session.key)
+            latest, old = records.read_latest(session, load_id), session.get("table", session.table)
+            is_table = bool(old and old.table_type == "TABLE")
+            build = Build.of(model, is_a_table_now=is_table, full_refresh=self.origin.full_refresh)
+            work = _Work(session, build, step.gate, old, latest.version)
+            with session.jobs.in_one_session() if build.before or build.after else nullcontext():
+                if latest.own:
+                    _run(session, [each for each in build.before if each.upper().startswith("DECLARE")])
+                else:
+                    rows = work.up_to_the_commit()
+                    self._record(session, latest.version, rows, resets=not build.is_incremental)
+                    work.commit()
+                work.finish()
+            counts = records.read_latest(session, load_id).own
+            return counts.written if counts else 0
+
+
+def _run(session: BigQuerySession, script: Sequence[str]) -> None:
+    if script:
+        session.jobs.query(";\n".join(script))
+
+
+def _make_dataset(session: BigQuerySession, action: Action) -> None:
+    session.create_dataset(f"{action.target.get('database') or session.client.project}.{action.target['schema']}")
+
+
+def _make_view(session: BigQuerySession, assertion: Action) -> None:
+    _make_dataset(session, assertion)
+    session.jobs.query(f"CREATE OR REPLACE VIEW {assertion.sql} AS {assertion.query()}")
+
+
+class _Work:
+    def __init__(self, session: BigQuerySession, build: Build, gate: Sequence[Action], old: Any, version: int) -> None:
+        self._session = session
+        self._build = build
+        self._model = build.model
+        self._gate = gate
+        self._old = old
+        self._version = version
+        self._first, self._before, self._after, self._last = build.around_the_transaction()
+        self._added: list[str] = []
+        self._dropped: list[str] = []
+
+    def up_to_the_commit(self) -> str:
+        """Gives SQL for the number of rows written."""
+        if any(changes_rows_of(self._model.sql, each) for each in self._first):
+            raise DataError(
+                "a pre-operation changes self() before or within one that BigQuery allows in no transaction, "
+                "so it could not be rolled back. Put the DDL, CALL or EXECUTE first."
+            )
+        _run(self._session, self._first)
+        if self._model.kind == "view":
+            return self._view()
+        return self._increment() if self._build.is_incremental else self._table()
+
+    def commit(self) -> None:
+        try:
+            self._session.commit()
+        except DataError:
+            with suppress(TowpathError):
+                _run(
+                    self._session, [f"ALTER TABLE {self._model.sql} DROP COLUMN {quote(name)}" for name in self._added]
+                )
+            raise
+
+    def finish(self) -> None:
+        session, model = self._session, self._model
+        try:
+            _run(session, [f"ALTER TABLE {model.sql} DROP COLUMN {quote(name)}" for name in self._dropped])
+            if model.kind != "view" and not self._build.is_incremental and options(model):
+                session.jobs.query(f"ALTER TABLE {model.sql} SET {options(model)}")
+            _run(session, self._last)
+            describe(session, model)
+            for assertion in self._gate:
+                _make_view(session, assertion)
+        except DataError as error:
+            raise DataError(f"{model} was published, but what comes after that failed. {error}", error.detail) from None
+
+    def _empty_likeness(self) -> tuple[str, Any]:
+        """A table aside, with the query's columns. Reading no rows costs nothing."""
+        aside = quote(self._session.staging.reserve())
+        functions = [each for each in self._before if each.upper().startswith("CREATE TEMP")]
+        self._before = [each for each in self._before if each not in functions]
+        shape = "" if self._build.is_incremental else layout(self._model)
+        rows = f"SELECT * FROM ({self._build.query}) AS model LIMIT 0"
+        _run(self._session, [*functions, f"CREATE TABLE {aside} {shape} {_EXPIRY} AS {rows}"])
+        return aside, self._session.get("table", aside)
+
+    def _check(self, table: str, columns: Sequence[str] = ()) -> None:
+        """The post-operations and the assertions, on `table` in the model's place."""
+        for sql in self._after:
+            self._session.execute(sql.replace(self._model.sql, table))
+        for assertion in self._gate:
+            checks = checks_of(assertion, self._model, lambda sql: ";\n".join(self._build.unpublished(sql, columns)))
+            for count, refusal in checks:
+                self._session.refuse(count.replace(self._model.sql, table), refusal)
+
+    def _begin(self, before: Sequence[str]) -> None:
+        records.begin_at(self._session, self._version)
+        for sql in before:
+            self._session.execute(sql)
+
+    def _increment(self) -> str:
+        session, build, old = self._session, self._build, self._session.get("table", self._session.table)
+        names = [field.name for field in old.schema]
+        follows_query = self._model.given.get("onSchemaChange", "IGNORE") != "IGNORE"
+        fields = self._empty_likeness()[1].schema if follows_query else old.schema
+        change = build.column_change(names, [field.name for field in fields])
+        if change.added:
+            old.schema = [*old.schema, *(field for field in fields if field.name in change.added)]
+            session.update(old, ["schema"])
+        self._added, self._dropped = change.added, change.dropped
+        self._begin(self._before)
+        session.execute(f"CREATE TEMP TABLE {STAGE} AS {build.query}")
+        for check in build.refusals():
+            session.refuse(*check)
+        for sql in build.additions(change.loaded):
+            session.execute(sql)
+        self._check(self._model.sql, [name for name in change.loaded if fold(name) in map(fold, names)])
+        return f"(SELECT COUNT(*) FROM {STAGE})"
+
+    def _table(self) -> str:
+        session, model, query = self._session, self._model, self._build.query
+        aside, new = self._empty_likeness()
+        if (
+            has_layout_of(self._old, new, columns=True)
+            and model.sql not in query
+            and not self._old.require_partition_filter
+        ):
+            self._begin(self._before)
+            session.clear(model.sql)
+            session.execute(f"INSERT INTO {model.sql} {query}")
+            self._check(model.sql)
+            return f"(SELECT COUNT(*) FROM {model.sql})"
+        self._begin([each for each in self._before if not changes_rows_of(model.sql, each)])
+        session.execute(f"INSERT INTO {aside} {query}")
+        self._check(aside)
+        session.commit()
+        self._make_way(can_be_replaced=has_layout_of(self._old, new, columns=False))
+        # A copy is free and happens at once. It would bring the expiry along, so that is lifted first.
+        new = session.get("table", aside)
+        new.expires = None
+        session.update(new, ["expires"])
+        session.jobs.query(f"CREATE OR REPLACE TABLE {model.sql} COPY {aside}")
+        self._begin([])
+        return f"(SELECT COUNT(*) FROM {aside})"
+
+    def _view(self) -> str:
+        session, model, query = self._session, self._model, self._build.query
+        self._last, self._after = self._after + self._last, []
+        if self._gate:
+            aside = quote(session.staging.reserve())
+            session.jobs.query(f"CREATE VIEW {aside} {_EXPIRY} AS {query}")
+            self._begin([])
+            self._check(aside)
+            session.commit()
+        kind = "MATERIALIZED VIEW" if model.given.get("materialized") else "VIEW"
+        statement = f"CREATE OR REPLACE {kind} {model.sql} {layout(model)} {options(model)} AS {query}"
+        digest = hashlib.sha256(statement.encode()).hexdigest()[:32]
+        if (
+            kind == "VIEW" or not self._old or self._old.labels.get(_DEFINITION) != digest
+        ):  # or it would be worked out anew
+            self._make_way(can_be_replaced=bool(self._old and self._old.table_type == kind.replace(" ", "_")))
+            session.jobs.query(statement)
+            if kind != "VIEW":
+                made = session.get("table", session.table)
+                made.labels = {_DEFINITION: digest}
+                session.update(made, ["labels"])
+        self._begin([])
+        return "0"
+
+    def _make_way(self, *, can_be_replaced: bool) -> None:
+        """BigQuery replaces nothing by something of another kind or partitioning."""
+        _make_dataset(self._session, self._model)
+        if self._old and not can_be_replaced:
+            kind = self._old.table_type.replace("_", " ").replace("EXTERNAL", "EXTERNAL TABLE")
+            self._session.jobs.query(f"DROP {kind} IF EXISTS {self._model.sql}")

@@ -1,0 +1,108 @@
+"""Expressions for which sqlglot's own translation would give DuckDB's result, not BigQuery's."""
+
+import re
+
+from sqlglot import ErrorLevel, exp
+
+from towpath.errors import DataError
+
+_SPACES = "".join(character for character in map(chr, range(0x20, 0x3001)) if character.isspace())
+# Which of DuckDB's casts are too lenient, or round or spell otherwise. typeof() is settled before any row is read.
+_CASTS = {
+    "bigint": (
+        "WHEN 'DOUBLE' THEN {cast}(round({x}::DOUBLE) AS BIGINT) WHEN 'VARCHAR' THEN {cast}("
+        "IF(regexp_matches({x}::VARCHAR, '[._]|^[^xX]*[eE]'), 'no integer', {x}::VARCHAR) AS BIGINT)"
+    ),
+    "boolean": "WHEN 'VARCHAR' THEN {cast}(IF(lower({x}::TEXT) NOT IN ('true', 'false'), '?', {x}::TEXT) AS BOOL)",
+    "date": "WHEN 'VARCHAR' THEN {cast}(IF(regexp_matches({x}::VARCHAR, '[/:]'), 'no date', {x}::VARCHAR) AS DATE)",
+    "text": (
+        r"WHEN 'DOUBLE' THEN regexp_replace({x}::VARCHAR, '\.0$', '') WHEN 'BLOB' THEN decode({x}::BLOB) "
+        r"WHEN 'DECIMAL' THEN regexp_replace({x}::VARCHAR, '(\.\d*[1-9])0+$|\.0+$', '\1')"
+    ),
+}
+_EXTRACTS = {
+    "DAYOFWEEK": "(dayofweek({}) + 1)",
+    "WEEK": "CAST(strftime({}, '%U') AS BIGINT)",
+    "DATE": "CAST({} AS DATE)",
+    "MILLISECOND": "(millisecond({}) % 1000)",
+    "MICROSECOND": "(microsecond({}) % 1000000)",
+}
+
+
+def refusal(construct: str) -> DataError:
+    return DataError(
+        f"`{' '.join(construct.split())[:80]}` cannot run on DuckDB with the meaning that it has in BigQuery."
+    )
+
+
+def duckdb_sql(node: exp.Expr) -> str:
+    return node.sql("duckdb", comments=False, unsupported_level=ErrorLevel.RAISE)
+
+
+def _part(node: exp.Expr) -> str:
+    return f"({duckdb_sql(node)})"
+
+
+def faithful(node: exp.Expr) -> str | None:
+    """DuckDB's SQL for the node, whose children have had their turn, or None if the usual will do."""
+    this, zone = node.this, node.args.get("zone")
+    match node:
+        case exp.Cast() if not (
+            isinstance(this, exp.Null) or re.fullmatch(r"\d{4}-\d\d-\d\d", this.name * this.is_string)
+        ):
+            if arms := next((sql for type, sql in _CASTS.items() if node.to.is_type(type)), None):
+                arms = arms.format(x=_part(this), cast="TRY_CAST" if isinstance(node, exp.TryCast) else "CAST")
+                return f"CASE split_part(typeof({duckdb_sql(this)}), '(', 1) {arms} ELSE {duckdb_sql(node)} END"
+        case exp.Div() if not (node.expression.is_number and float(node.expression.to_py())):
+            top, bottom = _part(this), _part(node.expression)
+            return f"{top} / IF({bottom} = 0 AND {top} IS NOT NULL, error('division by zero'), {bottom})"
+        case exp.Substring() if not (node.args["start"].is_int and node.args["start"].to_py() > 0):
+            start, length = _part(node.args["start"]), [_part(each) for each in [node.args.get("length")] if each]
+            start = f"IF({start} = 0 OR {start} < -length({_part(this)}), 1, {start})"
+            return f"substring({', '.join([_part(this), start, *length])})"
+        case exp.Trim() if not node.expression:
+            side = {"LEADING": "l", "TRAILING": "r"}.get(node.args.get("position") or "", "")
+            return f"{side}trim({_part(this)}, '{_SPACES}' || chr(9) || chr(10) || chr(11) || chr(12) || chr(13))"
+        case exp.Like() if not isinstance(node.expression, exp.Any | exp.All):
+            return f"({duckdb_sql(node)} ESCAPE '\\')"
+        case exp.Bracket() if node.args.get("offset") is not None:
+            place = f"({_part(node.expressions[0])} + {1 - node.args['offset']})"
+            outside = "NULL" if node.args.get("safe") else "error('array index out of bounds')"
+            return f"({_part(this)}[IF({place} NOT BETWEEN 1 AND len({_part(this)}), {outside}, {place})])"
+        case exp.String() if zone:
+            raise refusal(node.sql("bigquery"))
+        case exp.CountIf():
+            return f"COUNT(IF({_part(this)}, 1, NULL))"
+        case exp.Extract() if part := _EXTRACTS.get(node.name.upper()):
+            return part.format(_part(node.expression))
+        case exp.DateAdd() | exp.DateSub() | exp.DateTrunc():  # which would turn a date into a timestamp
+            return (
+                f"CAST({duckdb_sql(node)} AS DATE)"
+                if this.is_string
+                else f"cast_to_type({duckdb_sql(node)}, {_part(this)})"
+            )
+        case exp.UnixToTime():
+            return f"CAST({duckdb_sql(node)} AS TIMESTAMPTZ)"
+        case exp.UnixSeconds() | exp.UnixMillis():
+            unit = "second" if isinstance(node, exp.UnixSeconds) else "millisecond"
+            return f"datediff('{unit}', TIMESTAMP '1970-01-01', date_trunc('{unit}', {_part(this)}::TIMESTAMP))"
+        case exp.StrToTime():
+            parsed = f"strptime({_part(this)}, {_format(node)})"
+            return f"timezone({_part(zone)}, {parsed})" if zone else f"{parsed}::TIMESTAMPTZ"
+        case exp.TimeToStr():
+            format = _format(node)
+            return f"strftime(timezone({_part(zone)}, {_part(this.this)}::TIMESTAMPTZ), {format})" if zone else None
+        case exp.ArrayAgg() if isinstance(this, exp.Limit) and not isinstance(
+            node.parent, exp.Window | exp.IgnoreNulls
+        ):
+            return f"(array_agg({duckdb_sql(this.this)})[1:{duckdb_sql(this.expression)}])"
+    return None
+
+
+def _format(node: exp.Expr) -> str:
+    format = node.args["format"]
+    if not format.is_string or any(
+        each in format.name for each in ("%-d", "%e", "%k", "%l", "%Q", "%E", "%s", "%c", "%x")
+    ):
+        raise refusal(node.sql("bigquery"))
+    return duckdb_sql(format)

@@ -1,0 +1,69 @@
+"""BigQuery scripts, looked at word by word. No parser knows all of that language, and little is needed of it here."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+_TEXT = r"""\'\'\'(?:[^\\]|\\.)*?\'\'\'|\"\"\"(?:[^\\]|\\.)*?\"\"\"|'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+_COMMENT = r"--[^\n]*|#[^\n]*|/\*.*?\*/"
+_WORD = re.compile(rf"{_COMMENT}|({_TEXT}|`[^`]*`|\w+|\S)", re.DOTALL)
+_SLASHES = re.compile(rf"({_COMMENT}|{_TEXT}|`[^`]*`)|//[^\n]*", re.DOTALL)
+_OPENS = {"BEGIN", "IF", "LOOP", "WHILE", "REPEAT", "FOR"}  # at the start of a statement
+_LEADS = {";", "THEN", "ELSE", "DO", "BEGIN", "LOOP", "REPEAT", ":"}  # to the start of one
+_OUTSIDE_TRANSACTIONS = {"CREATE", "ALTER", "DROP", "GRANT", "REVOKE", "EXPORT", "LOAD", "CALL", "EXECUTE", "COMMIT"}
+
+
+def without_slash_comments(sql: str) -> str:
+    return _SLASHES.sub(lambda found: found[1] or "", sql) if "//" in sql else sql
+
+
+def words(sql: str) -> list[str]:
+    return [word if word[0] == "`" else word.upper() for word in _WORD.findall(sql) if word]
+
+
+def _starts(sql: str) -> Iterator[tuple[str, str, int, int]]:
+    """Each word that starts a statement, and each semicolon: with the next word, its place, and the depth of blocks."""
+    found = [(each[1].upper(), each.start()) for each in _WORD.finditer(sql) if each[1]]
+    blocks: list[str] = []
+    before, first = ";", ""
+    for (word, at), (after, _) in zip(found, [*found[1:], (";", 0)], strict=False):
+        is_start = before in _LEADS and blocks[-1:] != ["expression"] and not (before == "THEN" and first == "MERGE")
+        if word == "END" and blocks:
+            blocks.pop()
+        elif word == "CASE" and before != "END":
+            blocks.append("CASE" if is_start else "expression")
+        elif (is_start and word in _OPENS) or (word == "BEGIN" and first == "CREATE"):
+            blocks += [word] * (word != "BEGIN" or after not in (";", "TRANSACTION"))
+        if is_start or word == ";":
+            first = word
+            yield word, after, at, len(blocks)
+        before = "" if before == "END" and word != ";" else word
+
+
+def statements(scripts: Iterable[str]) -> list[str]:
+    """The outermost ones, without their semicolons and the comments around them."""
+    found = []
+    for sql in scripts:
+        ends = [at for word, _, at, depth in _starts(sql) if word == ";" and not depth]
+        for start, end in zip([-1, *ends], [*ends, len(sql)], strict=True):
+            if spans := [each.span() for each in _WORD.finditer(sql, start + 1, end) if each[1]]:
+                found.append(sql[spans[0][0] : spans[-1][1]])
+    return found
+
+
+def fits_a_transaction(statement: str) -> bool:
+    """BigQuery allows no DDL in one, but for temporary things."""
+    if words(statement)[:1] == ["DECLARE"]:
+        return False
+    for word, _, at, _ in _starts(statement):
+        is_temporary = word == "CREATE" and {"TEMP", "TEMPORARY"} & set(words(statement[at : at + 80])[:4])
+        if word in _OUTSIDE_TRANSACTIONS and not is_temporary:
+            return False
+    return True
+
+
+def changes_rows_of(table: str, statement: str) -> bool:
+    """`table` is spelt as `self()` gives it."""
+    said = " ".join(words(statement))
+    return bool(
+        re.search(rf"\b(DELETE( FROM)?|UPDATE|INSERT( INTO)?|MERGE( INTO)?|TRUNCATE TABLE) {re.escape(table)}", said)
+    )

@@ -1,0 +1,56 @@
+import datetime as dt
+import logging
+from pathlib import Path
+
+from prefect import task
+
+from towpath.config.build_models import BuildModels
+from towpath.config.templates import dated
+from towpath.databases.base import Database
+from towpath.errors import ConfigError
+from towpath.models.actions import actions_of
+from towpath.models.builder import Builder
+from towpath.models.compiling import compile_project
+from towpath.models.selection import Step, steps_of
+from towpath.publishing.delivery import Origin
+from towpath.summary import Outcome
+from towpath.tasks.common import STEP, persisting, tell
+
+
+class Project:
+    def __init__(self, pipeline: BuildModels, date: dt.date) -> None:
+        variables = {name: dated(value, date) for name, value in pipeline.vars.items()}
+        compiled = compile_project(Path(pipeline.project), variables, pipeline.core_version)
+        self.warnings = compiled.warnings
+        self.steps = steps_of(actions_of(compiled.graph), pipeline.select)
+        self._location = compiled.graph.get("projectConfig", {}).get("defaultLocation")
+
+    def builder(self, database: Database, origin: Origin) -> Builder:
+        if database.dialect == "bigquery":
+            from towpath.databases.bigquery_session import BigQuery
+            from towpath.models.bigquery_builder import BigQueryBuilder
+
+            assert isinstance(database, BigQuery)
+            return BigQueryBuilder(database, origin, self._location)
+        from towpath.databases.duckdb_session import DuckDb
+        from towpath.models.duckdb_builder import DuckDbBuilder
+
+        if not isinstance(database, DuckDb):
+            raise ConfigError("Models run on BigQuery and DuckDB. Give `database` a block of either.")
+        return DuckDbBuilder(database, origin)
+
+
+@task(**STEP, name="compile", task_run_name="compile {pipeline.project}")
+def compile_models(pipeline: BuildModels, date: dt.date) -> Project:
+    """Compile the Dataform project, and put the selected actions in order."""
+    project = Project(pipeline, date)
+    for warning in project.warnings:
+        tell(warning, logging.WARNING)
+    return project
+
+
+@task(**STEP, task_run_name="{step}")
+def build(builder: Builder, step: Step) -> Outcome:
+    """Run one action. A model is published only if its assertions pass."""
+    # An operation may have done some of its work, and so is not tried again.
+    return builder.run(step) if step.action.kind == "operation" else persisting(lambda: builder.run(step))

@@ -1,0 +1,154 @@
+"""What models do on every database that runs them."""
+
+import shutil
+
+import pytest
+
+from support.project import ROOT
+from towpath.cli import samples
+
+BOTH = pytest.mark.destinations("duckdb", "bigquery")
+GUARDED = 'config { type: "%s", assertions: { nonNull: ["v"], uniqueKey: ["id"] } %s }\n'
+
+
+@BOTH
+def test_the_example_runs_on_the_example_load(project, warehouse):
+    shutil.copytree(ROOT / "deployments", project.folder / "deployments")
+    samples.write_customers(project.folder / "landing/data")
+    for name in ("customers", "marts"):
+        assert (result := project.towpath("run", name, "--blocks", "blocks.yaml")).status == 0, result.err
+    assert warehouse.sql("SELECT SUM(members) FROM mart.stores") == [(1000,)]
+    assert warehouse.sql("SELECT SUM(members) FROM mart.sign_ups") == [(1000,)]
+
+
+@BOTH
+def test_a_table_is_published_only_if_its_assertions_pass(project, warehouse):
+    project.models(t=GUARDED % ("table", "") + "SELECT 1 AS id, CAST(NULL AS STRING) AS v")
+    assert "(nonNull: v) finds 1 row" in project.fail()
+    assert warehouse.columns() == []
+    project.models(t=GUARDED % ("table", ', description: "Ours"') + "SELECT 1 AS id, 'a' AS v")
+    project.run()
+    project.models(t=GUARDED % ("table", "") + "SELECT 2 AS id, v FROM UNNEST(['b', 'c']) AS v")
+    said = project.fail()
+    assert "(uniqueKey: id) finds 1 row" in said and warehouse.rows() == [(1, "a")]
+    assert warehouse.sql(said.partition("To see them:\n")[2]) == [(2, 2)]
+    project.models(t=GUARDED % ("table", "") + "SELECT 'b' AS v, 2 AS id, TRUE AS more")
+    assert project.run().counts == (1, 1, 0, 0)
+    assert warehouse.rows() == [("b", 2, True)]
+
+
+@BOTH
+def test_an_incremental_rolls_back_with_its_pre_operation(project, warehouse):
+    def model(rows):
+        delete = "${when(incremental(), `DELETE FROM ${self()} WHERE id = mark`)}"
+        pre = f"pre_operations {{ DECLARE mark INT64 DEFAULT 2; {delete} }}"
+        more = ', uniqueKey: ["id"], onSchemaChange: "EXTEND"'
+        project.models(t=f"{GUARDED % ('incremental', more)}{pre}\nSELECT * FROM UNNEST([{rows}])")
+
+    model("STRUCT(1 AS id, 'a' AS v), (2, 'b'), (3, 'c')")
+    project.run()
+    model("STRUCT(1 AS id, CAST(NULL AS STRING) AS v, 7 AS n)")
+    assert "nonNull: v" in project.fail()
+    assert warehouse.rows() == [(1, "a"), (2, "b"), (3, "c")]
+    model("STRUCT(1 AS id, 'new' AS v, 7 AS n), (4, 'd', 8)")
+    assert project.run().counts == (2, 2, 0, 0)
+    assert warehouse.rows() == [(1, "new", 7), (3, "c", None), (4, "d", 8)]
+    if hasattr(warehouse, "proxy"):
+        assert not any(f"FROM `{warehouse.table}`" in sql and "stage_" in sql for sql in warehouse.proxy.queries)
+        assert warehouse.staging_tables() == []
+
+
+def test_a_failure_skips_dependents_and_spares_the_rest(project, warehouse, slack):
+    project.models(
+        pipeline={"alert": "alerts"},
+        a='config { type: "view" }\nSELECT -1 AS n, "PRIVATE" AS v',
+        positive='config { type: "assertion" }\nSELECT * FROM ${ref("a")} WHERE n < 0',
+        idle='config { type: "view", disabled: true }\nSELECT * FROM ${ref("a")}',
+        b='config { type: "table", dependencies: ["idle"] }\nSELECT 1 AS n',
+        t='config { type: "table" }\nSELECT 1 AS n',
+    )
+    project.fail()
+    assert "definitions/positive.sqlx" in slack.texts[0] and f"failed: {warehouse.schema}.b." in slack.texts[0]
+    assert "PRIVATE" not in slack.texts[0]
+    assert warehouse.sql("SELECT table_name FROM information_schema.tables WHERE table_schema = '{s}'") == [("t",)]
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "rows"),
+    [
+        ("", [], [(1, "a"), (1, "b"), (2, "a")]),
+        ('uniqueKey: ["id"]', [], [(1, "b"), (2, "a")]),
+        (
+            'uniqueKey: ["id"], bigquery: { partitionBy: "id", updatePartitionFilter: "id > 1" }',
+            [],
+            [(1, "a"), (1, "b"), (2, "a")],
+        ),
+        ('incrementalStrategy: "INSERT_OVERWRITE", bigquery: { partitionBy: "id" }', [], [(1, "b"), (2, "a")]),
+        ("", ["--full-refresh"], [(1, "a"), (2, "a")]),
+        ("protected: true", ["--full-refresh"], [(1, "a"), (1, "b"), (2, "a")]),
+    ],
+)
+def test_incremental_strategies(project, warehouse, config, flags, rows):
+    query = """${when(incremental(), "SELECT 'b' AS v, 1 AS id", "SELECT id, 'a' AS v FROM UNNEST([1, 2]) AS id")}"""
+    project.models(t=f'config {{ type: "incremental", {config} }}\n{query}')
+    project.run()
+    project.run(*flags)
+    assert sorted(warehouse.rows()) == rows
+
+
+@pytest.mark.parametrize(
+    ("policy", "query", "result"),
+    [
+        ("IGNORE", "2 AS id, 0.25 AS v, 3 AS w", ["id", "v"]),
+        ("SYNCHRONIZE", "2 AS id, 3 AS w", ["id", "w"]),
+        ("FAIL", "2 AS id, 0.25 AS v, 3 AS w", "gained w"),
+        ("EXTEND", "2 AS id", "lost v"),
+        ("IGNORE", "2.5 AS id, 0.25 AS v", "`id` is BIGINT"),
+    ],
+)
+def test_a_change_of_columns(project, warehouse, policy, query, result):
+    config = f'config {{ type: "incremental", onSchemaChange: "{policy}" }}\nSELECT '
+    project.models(t=config + "1 AS id, 0.5 AS v")
+    project.run()
+    project.models(t=config + query)
+    if isinstance(result, str):
+        assert result in project.fail()
+    else:
+        project.run()
+        assert warehouse.columns() == result and warehouse.rows()[1][1] in (0.25, 3)
+
+
+@pytest.mark.parametrize(
+    ("select", "built"),
+    [
+        ({"tags": "x"}, "ab"),
+        ({"tags": "x+y"}, "b"),
+        ({"actions": "b", "include_deps": True}, "ab"),
+        ({"actions": "b", "include_dependents": True}, "bc"),
+        ({"exclude": ["y"]}, "ac"),
+    ],
+)
+def test_selection(project, select, built):
+    tags = {"a": '"x"', "b": '"x", "y"], dependencies: ["a"', "c": '"z"], dependencies: ["b"'}
+    project.models(
+        pipeline={"select": select},
+        **{n: f'config {{ type: "view", tags: [{t}] }}\nSELECT 1 AS n' for n, t in tags.items()},
+    )
+    assert (
+        "".join(line[-1] for line in project.towpath("preview", "job", "--blocks", "blocks.yaml").out.splitlines())
+        == built
+    )
+
+
+def test_operations_variables_and_descriptions(project, warehouse):
+    project.models(
+        pipeline={"vars": {"day": "{date:%m%d}"}},
+        source="config { hasOutput: true }\nCREATE OR REPLACE TABLE ${self()} "
+        "AS SELECT '${dataform.projectConfig.vars.day}' AS v\n"
+        "---\nUPDATE ${self()} AS s SET s.v = s.v || '!' WHERE TRUE",
+        t='config { type: "view", columns: { v: "It\'s a day" } }\nSELECT v FROM ${ref("source")}\n'
+        'post_operations { GRANT `roles/bigquery.dataViewer` ON VIEW ${self()} TO "user:a@example.com" }',
+    )
+    project.run("--date", "2026-01-05")
+    assert warehouse.rows() == [("0105!",)]
+    assert warehouse.sql("SELECT comment FROM duckdb_columns() WHERE table_name = 't'") == [("It's a day",)]
