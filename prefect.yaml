@@ -7,12 +7,17 @@ pull:
 deployments:  # written by `towpath sync` from deployments/*.yaml
 - name: customers
   description: Gzip CSV exports of customers become a typed table, without names and addresses.
-  tags: []
+  tags:
+  - towpath
+  - alert:alerts
   entrypoint: towpath.flows.load_files.load_files
+  build: []
   work_pool:
     name: towpath
+  concurrency_limit: 1
   schedules:
-  - cron: '*/10 * * * *'
+  - slug: cron
+    cron: '*/10 * * * *'
     timezone: Asia/Tokyo
     active: true
   parameters:
@@ -67,12 +72,17 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
         location: us-central1
 - name: keywords
   description: New and changed keywords go from the application's PostgreSQL to the reporting one.
-  tags: []
+  tags:
+  - towpath
+  - alert:alerts
   entrypoint: towpath.flows.copy_query.copy_query
+  build: []
   work_pool:
     name: towpath
+  concurrency_limit: 1
   schedules:
-  - cron: 0 3 * * *
+  - slug: cron
+    cron: 0 3 * * *
     timezone: Asia/Seoul
     active: true
   parameters:
@@ -94,11 +104,25 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
         - id
 - name: marts
   description: The Dataform models are built on the customers table, each once its assertions pass.
-  tags: []
+  tags:
+  - towpath
+  - alert:alerts
   entrypoint: towpath.flows.build_models.build_models
+  build: []
   work_pool:
     name: towpath
+  concurrency_limit: 1
   schedules: []
+  triggers:
+  - type: event
+    enabled: true
+    expect:
+    - towpath.pipeline.published
+    match:
+      prefect.resource.id:
+      - towpath.pipeline.customers
+    parameters:
+      date: '{{ event.payload.date | string }}'
   parameters:
     pipeline:
       name: marts
@@ -110,12 +134,17 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
       database: warehouse
 - name: nps-report
   description: The daily NPS in Redshift becomes a tab that colleagues read.
-  tags: []
+  tags:
+  - towpath
+  - alert:alerts
   entrypoint: towpath.flows.copy_query.copy_query
+  build: []
   work_pool:
     name: towpath
+  concurrency_limit: 1
   schedules:
-  - cron: 0 7 * * *
+  - slug: cron
+    cron: 0 7 * * *
     timezone: Asia/Seoul
     active: true
   parameters:
@@ -133,11 +162,25 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
         tab: NPS
 - name: store-report
   description: The customers of each store, from the models, become a tab.
-  tags: []
+  tags:
+  - towpath
+  - alert:alerts
   entrypoint: towpath.flows.copy_query.copy_query
+  build: []
   work_pool:
     name: towpath
+  concurrency_limit: 1
   schedules: []
+  triggers:
+  - type: event
+    enabled: true
+    expect:
+    - towpath.pipeline.published
+    match:
+      prefect.resource.id:
+      - towpath.pipeline.marts
+    parameters:
+      date: '{{ event.payload.date | string }}'
   parameters:
     pipeline:
       name: store-report
@@ -153,12 +196,17 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
         tab: Stores
 - name: targets
   description: The sales targets that colleagues keep in a tab become a Redshift table.
-  tags: []
+  tags:
+  - towpath
+  - alert:alerts
   entrypoint: towpath.flows.load_sheet.load_sheet
+  build: []
   work_pool:
     name: towpath
+  concurrency_limit: 1
   schedules:
-  - cron: 30 * * * *
+  - slug: cron
+    cron: 30 * * * *
     timezone: Asia/Seoul
     active: true
   parameters:
@@ -188,12 +236,17 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
         mode: replace
 - name: uploads
   description: Each {dataset}/{table}/{name}.gz that is uploaded to S3 is appended to that table.
-  tags: []
+  tags:
+  - towpath
+  - alert:alerts
   entrypoint: towpath.flows.route_files.route_files
+  build: []
   work_pool:
     name: towpath
+  concurrency_limit: 1
   schedules:
-  - cron: '* * * * *'
+  - slug: cron
+    cron: '* * * * *'
     timezone: UTC
     active: true
   parameters:

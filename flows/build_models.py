@@ -11,29 +11,29 @@ from towpath.errors import DataError, listed
 from towpath.flows.run import FLOW, Run
 from towpath.models.selection import Step
 from towpath.summary import Summary
-from towpath.tasks.models import build, compile_models
+from towpath.tasks.models import compile_models, submitted
 
 
 @flow(name="build-models", task_runner=ThreadPoolTaskRunner(max_workers=8), **FLOW)
-def build_models(pipeline: BuildModels, date: dt.date | None = None, full_refresh: bool = False) -> Summary:
+def build_models(date: dt.date | None = None, full_refresh: bool = False, *, pipeline: BuildModels) -> Summary:
     """Compile the project and run its actions, each after those that it depends on.
 
     Args:
-        pipeline: The project, its database, and which actions to run.
         date: The run's date, which `{date}` in a variable stands for. By default the day that it was scheduled for.
         full_refresh: Rebuild every incremental table that is not protected.
+        pipeline: The project, its database, and which actions to run.
     """
     run = Run(pipeline, date, full_refresh)
-    with run.noting_failure():
+    with run.working():
         project = compile_models(pipeline, run.date)
         builder = project.builder(run.adapters.database(pipeline.database), run.origin)
         with builder.held_open():
             builds: dict[Step, Any] = {}
             for step in project.steps:
                 upstream = [builds[each] for each in step.after]
-                builds[step] = build.submit(builder, step, wait_for=upstream, return_state=False)
+                builds[step] = submitted(builder, step, pipeline.database, upstream)
             _gather(builds, run)
-    return run.settle()
+    return run.summary()
 
 
 def _gather(builds: dict[Step, Any], run: Run) -> None:

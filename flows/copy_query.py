@@ -12,25 +12,26 @@ from towpath.sources.reading import Snapshots
 from towpath.summary import Outcome, Summary
 from towpath.tasks.load import load_all
 from towpath.tasks.plan import plan_queries, plan_query
-from towpath.tasks.publish import publish
+from towpath.tasks.publish import published
 from towpath.tasks.query import piped, queried
 from towpath.tasks.query_job import QueryJob
 
 
 @flow(name="copy-query", **FLOW)
-def copy_query(pipeline: CopyQuery, date: dt.date | None = None, full_refresh: bool = False) -> Summary:
+def copy_query(date: dt.date | None = None, full_refresh: bool = False, *, pipeline: CopyQuery) -> Summary:
     """Read from one snapshot of a database, check the rows, and publish them.
 
     Args:
-        pipeline: What to copy, and where.
         date: The run's date. By default the day that it was scheduled for.
         full_refresh: Read every row again, whatever the cursor, replacing the table's rows and its record.
+        pipeline: What to copy, and where.
     """
     run = Run(pipeline, date, full_refresh)
     jobs = [QueryJob(pipeline, table, run.origin, run.adapters, run.occasion) for table in pipeline.source.each_table]
-    plans = plan_queries(jobs) if len(jobs) > 1 else {}
-    with Snapshots(pipeline.timezone) as snapshots:
-        return run.settle(partial(_copy, job, plans, snapshots) for job in jobs)
+    with run.working(), Snapshots(pipeline.timezone) as snapshots:
+        plans = plan_queries(jobs) if len(jobs) > 1 else {}
+        run.settle(partial(_copy, job, plans, snapshots) for job in jobs)
+    return run.summary()
 
 
 def _copy(job: QueryJob, plans: dict[QueryJob, QueryPlan], snapshots: Snapshots) -> Outcome:
@@ -46,4 +47,4 @@ def _copy(job: QueryJob, plans: dict[QueryJob, QueryPlan], snapshots: Snapshots)
         publication.sources = job.planner.to_record(selection.cursor)
         if publication.alters_table:
             snapshots.close()  # which may be such a reader
-        return publish(publication)
+        return published(job, publication)

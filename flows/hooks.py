@@ -1,87 +1,101 @@
-"""The state hook that tells Slack of a failure or a crash."""
+"""The state hooks. A deployment that keeps failing sends one message, a reminder now and then, and one on recovery."""
 
-import datetime as dt
 import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.logging.loggers import flow_run_logger
-from prefect.settings import get_current_settings
-from pydantic import BaseModel, ValidationError
+from prefect.variables import Variable
+from pydantic import BaseModel
 
 from towpath.blocks import resolve
-from towpath.config.base import complaints
-from towpath.config.build_models import BuildModels
-from towpath.config.destinations import TableDestination
-from towpath.config.files import FLOWS, AnyPipeline
-from towpath.config.route_files import RouteFiles
-from towpath.errors import TowpathError, listed
-from towpath.publishing.delivery import Origin
+from towpath.config.automations import HANDLED, crash_automation
+from towpath.config.deployments import alert_tag
+from towpath.errors import TowpathError, counted
+from towpath.flows import server
+from towpath.flows.alerts import alert_for, link_to
 from towpath.slack import Alert, send
-from towpath.summary import RunFailedError
-from towpath.tasks.job import Adapters, Job
+
+REMINDER_SECONDS = 6 * 3_600
 
 
-def tell_slack(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
-    """Never raises. The parameters may be the very thing that is wrong, so nothing is assumed of them."""
+def _pipeline_of(flow_run: FlowRun) -> dict[str, Any]:
+    """Empty if nobody is to be told. The parameters may be the very thing that is wrong, so nothing is assumed."""
     given = flow_run.parameters.get("pipeline")
     given = given.model_dump() if isinstance(given, BaseModel) else given if isinstance(given, dict) else {}
-    if given.get("alert") in (None, "none"):
-        return
+    return {} if given.get("alert") in (None, "none") else given
+
+
+@contextmanager
+def _never_raising(flow: Any, flow_run: FlowRun) -> Iterator[None]:
     try:
-        send(resolve.slack(given["alert"]), _alert(flow.name, given, flow_run, state))
+        yield
     except Exception as error:
         why = str(error) if isinstance(error, TowpathError) else type(error).__name__
         flow_run_logger(flow_run, flow).log(logging.ERROR, "Slack was not told: %s", why, extra={"for_terminal": True})
 
 
-def _alert(flow: str, given: dict[str, Any], flow_run: FlowRun, state: State[Any]) -> Alert:
-    title = f"{given.get('name', flow_run.name)} {'crashed' if state.is_crashed() else 'failed'}"
-    settings = get_current_settings()
-    link = f"{settings.ui_url}/runs/flow-run/{flow_run.id}" if settings.ui_url else None
-    try:
-        pipeline = FLOWS[flow].model_validate(given)
-        chosen = flow_run.parameters.get("date")
-        date = dt.date.fromisoformat(str(chosen)) if chosen else None
-    except ValueError as fault:
-        what = complaints(fault) if isinstance(fault, ValidationError) else "date: is not a date"
-        return Alert(title, f"Its parameters are wrong. {what}", "No table was changed.", link)
-    error = getattr(state.data, "result", state.data)
-    # Only our own messages are known to quote no cell. A driver's or a filter's may.
-    if isinstance(error, TowpathError):
-        cause = str(error)
-    elif state.is_crashed():
-        cause = "Its process was stopped or killed, as happens when it runs out of memory."
-    elif state.name == "TimedOut":
-        cause = "It ran out of time."
-    else:
-        cause = f"An unexpected {type(error).__name__}. The run's log has the details."
-    return Alert(title, cause, _effect(pipeline, date, flow_run, error), link)
+class _Streak:
+    """A deployment's failures since it last succeeded. If Prefect cannot say, Slack is told all the same."""
+
+    def __init__(self, flow_run: FlowRun) -> None:
+        self._name = flow_run.deployment_id and f"towpath-failing-{flow_run.deployment_id}"
+        saved: Any = {}
+        with suppress(Exception):
+            saved = (self._name and Variable.get(self._name)) or {}
+        self.failures, self.told_at = saved.get("failures", 0), saved.get("told_at", 0)
+
+    def save(self) -> None:
+        with suppress(Exception):
+            if self._name and self.failures:
+                Variable.set(self._name, {"failures": self.failures, "told_at": self.told_at}, overwrite=True)
+            elif self._name:
+                Variable.unset(self._name)
 
 
-def _effect(pipeline: AnyPipeline, date: dt.date | None, flow_run: FlowRun, error: object) -> str:
-    if isinstance(pipeline, RouteFiles):
-        changed = error.summary.changed if isinstance(error, RunFailedError) else ""
-        return (
-            f"{changed and f'Other files were loaded into {changed}. '}Files that are not loaded wait for the next run."
+def tell_of_failure(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
+    if not (given := _pipeline_of(flow_run)) or (
+        state.is_crashed() and _is_left_to_the_server(flow_run, given["alert"])
+    ):
+        return
+    streak = _Streak(flow_run)
+    streak.failures += 1
+    with _never_raising(flow, flow_run):
+        if time.time() - streak.told_at > REMINDER_SECONDS:
+            alert = alert_for(flow.name, given, flow_run, state)
+            again = f", {streak.failures:,} times in a row" * (streak.failures > 1)
+            send(resolve.slack(given["alert"]), replace(alert, title=alert.title + again))
+            streak.told_at = time.time()
+        with suppress(TowpathError):  # without it, the server speaks up too
+            attempt = f"{flow_run.id}/{flow_run.run_count}"
+            server.send_event(HANDLED, f"prefect.flow-run.{flow_run.id}", attempt, flow_run.tags)
+    streak.save()
+
+
+def _is_left_to_the_server(flow_run: FlowRun, block: str) -> bool:
+    """Many crashes run no hook, so where there is an automation it tells of them all."""
+    with suppress(TowpathError):
+        named = {"name": {"any_": [crash_automation(block)]}}
+        return alert_tag(block) in flow_run.tags and any(
+            each["enabled"] for each in server.ask("/automations/filter", automations=named)
         )
-    if isinstance(pipeline, BuildModels):
-        changed = error.summary.changed if isinstance(error, RunFailedError) else ""
-        return f"{changed and f'This run did publish {changed}. '}Each table is either as it was or fully built."
-    scheduled, adapters = flow_run.auto_scheduled and date is None, Adapters()
-    jobs = [
-        Job(pipeline, pipeline.timezone, Origin(pipeline.name, str(flow_run.id), day), adapters, filling)
-        for day in pipeline.days(date or pipeline.date_at(flow_run.expected_start_time, scheduled=scheduled), scheduled)
-        for filling in pipeline.fillings
-    ]
-    names = listed(dict.fromkeys(map(str, jobs)))
-    if isinstance(error, RunFailedError) and not error.in_doubt:
-        changed = error.summary.changed
-    elif not isinstance(pipeline.destination, TableDestination):
-        return f"{names} is either as it was or wholly new."
-    else:
-        try:
-            changed = listed({str(job) for job in jobs if job.load.read_record(()).own})
-        except TowpathError:
-            return f"{names} could not be reached. It is either as it was or fully loaded."
-    return f"This run did publish to {changed}, in full." if changed else f"{names} was not changed."
+    return False
+
+
+def tell_of_recovery(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
+    if not (flow_run.deployment_id and (given := _pipeline_of(flow_run))):
+        return
+    with _never_raising(flow, flow_run):
+        streak = _Streak(flow_run)
+        if streak.failures or server.state_before(flow_run) == "CRASHED":
+            cause = f"It has succeeded after {counted(streak.failures, 'failure') if streak.failures else 'a crash'}."
+            send(
+                resolve.slack(given["alert"]),
+                Alert(f"{given['name']} has recovered", cause, "", link_to(flow_run), True),
+            )
+            streak.failures = 0
+            streak.save()

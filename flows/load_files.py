@@ -12,32 +12,46 @@ from towpath.config.load_files import LoadFiles
 from towpath.flows.run import FLOW, Run
 from towpath.flows.staging import stage_files
 from towpath.parsing.parser import Parser
+from towpath.planning.bundles import Plan
+from towpath.publishing.publication import Publication
 from towpath.summary import Outcome, Summary
 from towpath.tasks.files_job import FilesJob
 from towpath.tasks.plan import plan
-from towpath.tasks.publish import publish
+from towpath.tasks.publish import published
+from towpath.tasks.shards import staged_by_shards
 
 
 @flow(name="load-files", **FLOW)
-def load_files(pipeline: LoadFiles, date: dt.date | None = None, full_refresh: bool = False) -> Summary:
+def load_files(date: dt.date | None = None, full_refresh: bool = False, *, pipeline: LoadFiles) -> Summary:
     """Load the files that are new, check the table, and publish it.
 
     Args:
-        pipeline: What to load, and where.
         date: The run's date. By default the day that it was scheduled for.
         full_refresh: Load every file again, replacing the table's rows and its record.
+        pipeline: What to load, and where.
     """
     run = Run(pipeline, date, full_refresh)
     days = pipeline.days(run.date, run.is_scheduled)
     jobs = [FilesJob(pipeline, replace(run.origin, date=day), run.adapters) for day in days]
-    return run.settle(partial(_load_day, job, catching_up=job is not jobs[-1]) for job in jobs)
+    with run.working():
+        run.settle(partial(_load_day, job, job is not jobs[-1], run.is_deployed) for job in jobs)
+    return run.summary()
 
 
-def _load_day(job: FilesJob, catching_up: bool) -> Outcome:
+def _load_day(job: FilesJob, catching_up: bool, can_share: bool) -> Outcome:
     with TemporaryDirectory(prefix="towpath-") as folder:
         planned = plan(job, Path(folder), catching_up)
         if planned.outcome:
             return planned.outcome
+        if can_share and min(job.pipeline.shards, len(planned.objects)) > 1:
+            return _load_in_shards(job, planned)
         with job.load.begin(planned.record, planned.notes) as publication:
             stage_files(job, planned, Parser(job.reading(planned.record)), publication, Path(folder))
-            return publish(publication, job.planner.fingerprint(publication.sources))
+            return published(job, publication, job.planner.fingerprint(publication.sources))
+
+
+def _load_in_shards(job: FilesJob, planned: Plan) -> Outcome:
+    with staged_by_shards(job, planned) as sharing, job.load.begin(planned.record, planned.notes) as publication:
+        assert isinstance(publication, Publication)
+        sharing.gather(publication, job.pipeline.format.max_bad_rows)
+        return published(job, publication, job.planner.fingerprint(publication.sources))

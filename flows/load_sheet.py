@@ -11,21 +11,23 @@ from towpath.summary import Outcome, Summary
 from towpath.tasks.load import load_all
 from towpath.tasks.parse import parsed_tab
 from towpath.tasks.plan import plan_query
-from towpath.tasks.publish import publish
+from towpath.tasks.publish import published
 from towpath.tasks.sheet_job import SheetJob
 
 
 @flow(name="load-sheet", **FLOW)
-def load_sheet(pipeline: LoadSheet, date: dt.date | None = None, full_refresh: bool = False) -> Summary:
+def load_sheet(date: dt.date | None = None, full_refresh: bool = False, *, pipeline: LoadSheet) -> Summary:
     """Read the tab, check the table, and publish it.
 
     Args:
-        pipeline: What to load, and where.
         date: The run's date. By default the day that it was scheduled for.
         full_refresh: Replace the table's rows and its record, whatever the mode.
+        pipeline: What to load, and where.
     """
     run = Run(pipeline, date, full_refresh)
-    return run.settle([partial(_load, SheetJob(pipeline, run.origin, run.adapters, run.occasion))])
+    with run.working():
+        run.settle([partial(_load, SheetJob(pipeline, run.origin, run.adapters, run.occasion))])
+    return run.summary()
 
 
 def _load(job: SheetJob) -> Outcome:
@@ -35,4 +37,4 @@ def _load(job: SheetJob) -> Outcome:
     with job.load.begin(planned.record) as publication:
         load_all(publication, job.filters, parsed_tab(job, planned))
         publication.sources = job.planner.to_record()
-        return publish(publication)
+        return published(job, publication)

@@ -25,23 +25,23 @@ DRAIN_SECONDS = 600  # after which no new round is begun, so that a busy queue c
 
 
 @flow(name="route-files", **FLOW)
-def route_files(pipeline: RouteFiles, date: dt.date | None = None, full_refresh: bool = False) -> Summary:
+def route_files(date: dt.date | None = None, full_refresh: bool = False, *, pipeline: RouteFiles) -> Summary:
     """Load each new file into its table. A message is deleted only once its files are published.
 
     Args:
-        pipeline: Where files arrive, and where each goes.
         date: The run's date, for filters and checks. By default the day that it was scheduled for.
         full_refresh: Without a queue: load every file again, replacing each table's rows and its record.
+        pipeline: Where files arrive, and where each goes.
     """
     run = Run(pipeline, date, full_refresh)
-    with run.noting_failure():
+    with run.working():
         if pipeline.source.queue:
             _drain(pipeline, pipeline.source.queue, run)
         else:
             arrivals = Arrivals(Router(pipeline.routes))
             arrivals.add(persisting(partial(matching, run.adapters.store(pipeline.source.store), pipeline.source.path)))
             _load(pipeline, arrivals, run)
-    return run.settle()
+    return run.summary()
 
 
 def _drain(pipeline: RouteFiles, name: str, run: Run) -> None:

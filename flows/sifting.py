@@ -17,7 +17,7 @@ from towpath.stores.base import StoredObject
 from towpath.summary import Outcome
 from towpath.tasks.common import persisting
 from towpath.tasks.plan import plan_uploads
-from towpath.tasks.publish import publish
+from towpath.tasks.publish import published
 from towpath.tasks.route_job import RouteJob
 from towpath.tasks.screen import screen
 
@@ -75,7 +75,7 @@ class _Attempt:
                 with job.load.begin(planned.record, planned.notes) as publication:
                     parser = Parser(job.reading(planned.record), each_file=True)
                     stage_files(job, planned, parser, publication, Path(folder))
-                    return publish(publication)
+                    return published(job, publication)
             except DataError:
                 if self._screens and len(planned.objects) > 1:
                     self.bad = screen(job, planned)

@@ -48,7 +48,7 @@ def persisting(load: Callable[[], T]) -> T:
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
-    if record.exc_info and isinstance(record.exc_info[1], TowpathError):
+    if record.exc_info and isinstance(record.exc_info[1], TowpathError | TimeoutError):
         record.exc_info = None
     return True
 

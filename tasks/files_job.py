@@ -8,6 +8,7 @@ from towpath.planning.files import Planner
 from towpath.publishing.delivery import Origin
 from towpath.publishing.record import Record
 from towpath.stores.base import Store
+from towpath.tasks.assets import asset
 from towpath.tasks.job import Adapters, Job
 
 
@@ -19,6 +20,10 @@ class FilesJob(Job):
     @property
     def store(self) -> Store:
         return self.adapters.store(self.pipeline.source.store)
+
+    @property
+    def source_assets(self) -> list[str]:
+        return [asset(self.pipeline.source.store, self.pipeline.source.path)]
 
     @cached_property
     def planner(self) -> Planner:

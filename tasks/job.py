@@ -37,6 +37,10 @@ class Job:
     def __str__(self) -> str:
         return self.target.name
 
+    @property
+    def source_assets(self) -> list[str]:
+        return []
+
     @cached_property
     def filters(self) -> Filters:
         """Without the first steps that only choose columns, which readers see to."""

@@ -3,6 +3,8 @@ import logging
 from pathlib import Path
 
 from prefect import task
+from prefect.assets import materialize
+from prefect.futures import PrefectFuture
 
 from towpath.config.build_models import BuildModels
 from towpath.config.templates import dated
@@ -14,6 +16,7 @@ from towpath.models.compiling import compile_project
 from towpath.models.selection import Step, steps_of
 from towpath.publishing.delivery import Origin
 from towpath.summary import Outcome
+from towpath.tasks.assets import asset, making
 from towpath.tasks.common import STEP, persisting, tell
 
 
@@ -49,8 +52,15 @@ def compile_models(pipeline: BuildModels, date: dt.date) -> Project:
     return project
 
 
-@task(**STEP, task_run_name="{step}")
+@materialize("towpath://any", **STEP, task_run_name="{step}")
 def build(builder: Builder, step: Step) -> Outcome:
     """Run one action. A model is published only if its assertions pass."""
     # An operation may have done some of its work, and so is not tried again.
     return builder.run(step) if step.action.kind == "operation" else persisting(lambda: builder.run(step))
+
+
+def submitted(
+    builder: Builder, step: Step, database: str, upstream: list[PrefectFuture[Outcome]]
+) -> PrefectFuture[Outcome]:
+    named = making(build, asset(database, str(step)), [asset(database, str(each)) for each in step.action.needs])
+    return named.submit(builder, step, wait_for=upstream, return_state=False)

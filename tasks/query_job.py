@@ -9,6 +9,8 @@ from towpath.publishing.delivery import Origin
 from towpath.publishing.publication import Load
 from towpath.sources.base import Source
 from towpath.sources.reading import Selection, Snapshots, label_of
+from towpath.sources.statements import tables_in
+from towpath.tasks.assets import asset
 from towpath.tasks.job import Adapters, Job
 
 
@@ -24,6 +26,13 @@ class QueryJob(Job):
     @property
     def source(self) -> Source:
         return self.adapters.source(self._options.database)
+
+    @property
+    def source_assets(self) -> list[str]:
+        return [
+            asset(self._options.database, name)
+            for name in ([self._table] if self._table else tables_in(self._options.query or ""))
+        ]
 
     @cached_property
     def planner(self) -> QueryPlanner:

@@ -15,6 +15,7 @@ from towpath.publishing.delivery import Origin
 from towpath.publishing.publication import Load
 from towpath.publishing.record import Record
 from towpath.stores.base import Store, StoredObject
+from towpath.tasks.assets import asset
 from towpath.tasks.job import Adapters, Job
 
 
@@ -38,6 +39,10 @@ class RouteJob(Job):
     @property
     def store(self) -> Store:
         return self.adapters.store(self.pipeline.source.store)
+
+    @property
+    def source_assets(self) -> list[str]:
+        return [asset(self.pipeline.source.store, self.pipeline.source.path)]
 
     @cached_property
     def planner(self) -> UploadPlanner:

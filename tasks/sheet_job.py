@@ -11,6 +11,7 @@ from towpath.parts import Part
 from towpath.planning.queries import Occasion, QueryPlanner
 from towpath.publishing.delivery import Origin
 from towpath.publishing.record import Record
+from towpath.tasks.assets import asset
 from towpath.tasks.job import Adapters, Job
 from towpath.values.names import fold
 
@@ -21,6 +22,10 @@ class SheetJob(Job):
         self.tab = filled(pipeline.source.tab, origin.date)
         self._pipeline = pipeline
         self._occasion = occasion
+
+    @property
+    def source_assets(self) -> list[str]:
+        return [asset(self._pipeline.source.workbook, self.tab)]
 
     @cached_property
     def planner(self) -> QueryPlanner:

@@ -162,9 +162,18 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("warehouse", marker.args or DESTINATIONS, indirect=True)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--heavy", action="store_true", help="also run the slow tests: Kubernetes, the browser, faults")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """BigQuery's emulator and analyser take half a minute to start, so only one worker starts them."""
+def pytest_collection_modifyitems(config, items):
     for item in items:
+        # BigQuery's emulator and analyser take half a minute to start, so only one worker starts them.
         if "bigquery" in item.nodeid or "bigquery" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("bigquery"))
+            if "test_the_example" not in item.name:
+                item.add_marker(pytest.mark.heavy)
+    if not config.getoption("heavy"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("heavy")])
+        items[:] = [item for item in items if not item.get_closest_marker("heavy")]

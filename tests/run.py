@@ -13,6 +13,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 BIGQUERY = VENV / "bigquery-emulator"
 BIGQUERY_PACKAGES = ["local-bigquery==0.3.2", "duckdb==1.5.5", "duckdb-extension-ducklake==1.5.5"]
+KUBERNETES = VENV / "kubernetes"
 DATAFORM_CORES = ["2.9.0", "3.0.62"]
 PACKAGES = {"initdb": ["postgresql"], "mariadbd": ["mariadb-server-core", "mariadb-client-core"]}
 
@@ -53,9 +54,9 @@ def install_dataform_cores():
         )
 
 
-def install_servers():
+def install_debian_packages(packages):
     """From Debian's packages. Elsewhere, put the programs on the PATH beforehand."""
-    if missing := [name for program, names in PACKAGES.items() if not find_program(program) for name in names]:
+    if missing := [name for program, names in packages.items() if not find_program(program) for name in names]:
         if not shutil.which("apt-get"):
             sys.exit(f"Install {', '.join(missing)}, for instance from conda-forge, and run this again.")
         apt = [*["sudo"] * (os.geteuid() != 0), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
@@ -63,10 +64,21 @@ def install_servers():
         run(*apt, "install", "--yes", "--no-install-recommends", *missing)
 
 
+def install_kubernetes():
+    if not (KUBERNETES / "bin/kube-apiserver").exists():
+        if not (conda := next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)):
+            sys.exit("The heavy tests take Kubernetes from conda-forge. Install micromamba, and run this again.")
+        packages = ["kubernetes-server", "kubernetes-client", "etcd"]
+        run(conda, "create", "--yes", "--quiet", "--prefix", KUBERNETES, "--channel", "conda-forge", *packages)
+
+
 if __name__ == "__main__":
     print("Installing what the tests need...", flush=True)
     install_project()
-    install_servers()
+    install_debian_packages(PACKAGES)
+    if "--heavy" in sys.argv:
+        install_debian_packages({"chromium": ["chromium"]})
+        install_kubernetes()
     install_dataform_cores()
     install_bigquery_emulator()
     os.chdir(ROOT)

@@ -67,7 +67,7 @@ def test_parameters_that_were_edited_wrongly_are_reported(project, slack, monkey
     from towpath.flows.load_files import load_files
 
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
-    assert load_files({"name": "edited", "alert": "alerts"}, return_state=True).is_failed()
+    assert load_files(pipeline={"name": "edited", "alert": "alerts"}, return_state=True).is_failed()
     (text,) = slack.texts
     assert "edited failed" in text and "source: is required" in text
 

@@ -57,6 +57,7 @@ def test_sync_rewrites_the_deployments_alone(project):
     assert project.towpath("sync").status == 2
 
 
+@pytest.mark.heavy
 def test_a_deployment_runs_from_saved_blocks(project, warehouse, prefect_api, slack):
     pool = uuid.uuid4().hex
     template = {"job_configuration": {"env": "{{ env }}"}, "variables": {"properties": {"env": {"type": "object"}}}}

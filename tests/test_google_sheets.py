@@ -19,6 +19,7 @@ def _report(project, warehouse, google, monkeypatch):
     monkeypatch.setattr("towpath.tasks.common.BACK_OFF_SECONDS", (0,))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("request_bytes", [250, 2_000_000])
 @pytest.mark.parametrize("fault", ["refused", "lost reply", "outage"])
 def test_a_fault_at_any_request_leaves_the_tab_wholly_old_or_new(project, google, monkeypatch, request_bytes, fault):

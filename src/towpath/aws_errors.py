@@ -1,5 +1,6 @@
 """botocore's exceptions as ours."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -21,7 +22,9 @@ def aws_errors(doing: str, by_code: Mapping[str, Exception] | None = None) -> It
             raise by_code[code] from None
         if code in _PASSING or status == 429 or status >= 500:
             raise TransientError(f"{doing} failed: {code}.", str(error)) from None
-        raise DataError(f"{doing} failed: {code}. Check its name and the IAM policy.", str(error)) from None
+        needed = re.search(r"not authorized to perform: (\w+:\w+)", str(error))
+        remedy = f"The IAM policy must allow {needed[1]}." if needed else "Check its name and the IAM policy."
+        raise DataError(f"{doing} failed: {code}. {remedy}", str(error)) from None
     except (aws.ConnectionError, aws.HTTPClientError, aws.IncompleteReadError, aws.FlexibleChecksumError) as error:
         raise TransientError(f"{doing} failed: the connection to AWS broke.", str(error)) from None
     except aws.BotoCoreError as error:

@@ -1,5 +1,6 @@
 """Google clients' exceptions as ours."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,6 +32,8 @@ def google_errors(doing: str) -> Iterator[None]:
         if reason in _PASSING or status in (408, 429) or status >= 500 or "due to concurrent update" in error.message:
             raise TransientError(message, error.message) from None
         remedy = "A quota is used up." if reason == "quotaExceeded" else _REMEDIES.get(status, "")
+        if status == 403 and (needed := re.search(r"\b(?:bigquery|storage)\.[a-z]\w+\.\w+(?<!\.com)\b", error.message)):
+            remedy = f"The service account needs the permission {needed[0]}."
         raise DataError(f"{message} {remedy}".rstrip(), error.message) from None
     except (
         RetryError,

@@ -17,6 +17,7 @@ class Alert:
     cause: str
     effect: str
     link: str | None
+    is_good_news: bool = False
 
 
 def _escaped(text: str) -> str:
@@ -29,9 +30,10 @@ def _escaped(text: str) -> str:
 
 
 def send(webhook: Any, alert: Alert) -> None:
+    light = "\N{LARGE GREEN CIRCLE}" if alert.is_good_news else "\N{LARGE RED CIRCLE}"
     blocks = [
         {"type": "section", "text": {"type": "plain_text", "text": _escaped(text), "emoji": False}}
-        for text in (f"\N{LARGE RED CIRCLE} {alert.title}", alert.cause, alert.effect)
+        for text in filter(None, [f"{light} {alert.title}", alert.cause, alert.effect])
     ]
     if alert.link:
         blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": f"<{_escaped(alert.link)}|Open the run>"}})

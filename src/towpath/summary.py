@@ -1,5 +1,6 @@
 """What a run did."""
 
+import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -14,11 +15,12 @@ class Outcome:
     """What happened to one table."""
 
     table: str
-    state: Literal["loaded", "nothing-new", "passed"]
+    state: Literal["loaded", "nothing-new", "passed", "staged"]
     read: int = 0
     written: int = 0
     rejected: int = 0
     notes: tuple[str, ...] = ()
+    date: dt.date | None = None  # where it may not be the run's
 
     @property
     def filtered(self) -> int:

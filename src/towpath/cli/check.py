@@ -3,27 +3,36 @@
 import sys
 from argparse import Namespace
 from contextlib import nullcontext
+from pathlib import Path
 
 from towpath.cli.prefect_api import source_of_blocks
-from towpath.config.files import DEPLOYMENTS, find_pipeline, pipeline_files, read_pipeline
-from towpath.errors import ConfigError, TowpathError
+from towpath.config.build_models import BuildModels
+from towpath.config.files import AnyPipeline, check_chain, chosen_files, read_pipeline
+from towpath.errors import TowpathError
 
 
 def main(options: Namespace) -> int:
-    paths = [find_pipeline(name) for name in options.pipelines] or pipeline_files()
-    if not paths:
-        raise ConfigError(f"There is no pipeline in {DEPLOYMENTS}/. Name a file, or run this in a project's folder.")
-    status = 0
+    status, pipelines = 0, []
     with source_of_blocks() if options.connect else nullcontext():
-        for path in paths:
+        for path in chosen_files(options.pipelines):
             try:
-                pipeline = read_pipeline(path)
-                if options.connect:
-                    from towpath.cli.connect import connect
-
-                    connect(pipeline)
+                pipelines.append(read_pipeline(path))
+                _look_further(pipelines[-1], options)
                 print(f"{path}: ok")
             except TowpathError as error:
                 print(f"{path}: {error.in_full().removeprefix(f'{path}: ')}", file=sys.stderr)
                 status = max(status, error.exit_status)
+    if not (status or options.pipelines):
+        check_chain(pipelines)
     return status
+
+
+def _look_further(pipeline: AnyPipeline, options: Namespace) -> None:
+    if options.models and isinstance(pipeline, BuildModels):
+        from towpath.models.compiling import compile_project
+
+        compile_project(Path(pipeline.project), pipeline.vars, pipeline.core_version)
+    if options.connect:
+        from towpath.cli.connect import connect
+
+        connect(pipeline)

@@ -1,52 +1,83 @@
-"""towpath check --connect"""
+"""towpath check --connect: each block is tried with the permissions that its pipeline needs. No row is changed."""
 
+from contextlib import closing
+from dataclasses import replace
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from towpath.blocks import resolve
+from towpath.config.build_models import BuildModels
 from towpath.config.copy_query import CopyQuery
-from towpath.config.destinations import TabDestination
+from towpath.config.destinations import FileDestination, TabDestination, TableDestination
 from towpath.config.files import AnyPipeline
 from towpath.config.load_files import LoadFiles
 from towpath.config.load_sheet import LoadSheet
 from towpath.config.route_files import RouteFiles
-from towpath.config.templates import placeholders
+from towpath.config.templates import filled
 from towpath.planning.queries import Occasion
 from towpath.publishing.delivery import Origin
+from towpath.publishing.publication import Load
+from towpath.publishing.rehearsal import rehearse
 from towpath.sources.reading import Snapshots
-from towpath.stores.base import fixed_start
-from towpath.tasks.files_job import FilesJob
+from towpath.stores.base import Store, fixed_start
 from towpath.tasks.job import Adapters, Job
+from towpath.tasks.jobs import ANY, jobs_of
 from towpath.tasks.query_job import QueryJob
 from towpath.tasks.sheet_job import SheetJob
 
 
 def connect(pipeline: AnyPipeline) -> None:
-    """Reads from the source and from the destination's record. Nothing is written, and Slack gets no message."""
     origin, adapters = Origin(pipeline.name, "", pipeline.date_at(None)), Adapters()
+    _try_source(pipeline, origin, adapters)
+    for job in jobs_of(pipeline, origin, adapters):
+        assert job.filters  # which reads their secrets and imports their code
+        _try_destination(job)
+    if pipeline.alert and pipeline.alert != "none":
+        resolve.slack(pipeline.alert)
+
+
+def _try_source(pipeline: AnyPipeline, origin: Origin, adapters: Adapters) -> None:
     match pipeline:
-        case LoadFiles():
-            job = FilesJob(pipeline, origin, adapters)
-            list(islice(job.store.list(fixed_start(job.planner.path)), 1))
-            job.load.read_record(())
+        case LoadFiles() | RouteFiles():
+            _try_reading(adapters.store(pipeline.source.store), filled(pipeline.source.path, origin.date))
+            if isinstance(pipeline, RouteFiles) and pipeline.source.queue:
+                resolve.queue(pipeline.source.queue).check()
         case CopyQuery():
             with Snapshots(pipeline.timezone) as snapshots:
                 for table in pipeline.source.each_table:
-                    query = QueryJob(pipeline, table, origin, adapters, Occasion())
-                    selection = query.selection(snapshots)
+                    selection = QueryJob(pipeline, table, origin, adapters, Occasion()).selection(snapshots)
                     selection.snapshot.columns(selection.sql, selection.label)
-                    query.load.read_record(())
-        case RouteFiles():
-            list(islice(adapters.store(pipeline.source.store).list(fixed_start(pipeline.source.path)), 1))
-            if pipeline.source.queue:
-                resolve.queue(pipeline.source.queue).refuse_dead_letters()
-            for route in pipeline.routes:
-                filling = dict.fromkeys(placeholders(route.destination.table), "any")
-                Job(route, pipeline.timezone, origin, adapters, filling).load.read_record(())
         case LoadSheet():
             sheet = SheetJob(pipeline, origin, adapters, Occasion())
-            list(islice(sheet.parts(sheet.reading(sheet.load.read_record(()))), 1))
-    for steps in pipeline.every_steps:
-        if isinstance(steps.destination, TabDestination):
-            adapters.workbook(steps.destination.workbook).check()
-    if pipeline.alert and pipeline.alert != "none":
-        resolve.slack(pipeline.alert)
+            with closing(sheet.parts(sheet.reading(sheet.load.read_record(())))) as parts:
+                next(parts)
+        case BuildModels():
+            from towpath.tasks.models import Project
+
+            project, database = Project(pipeline, origin.date), adapters.database(pipeline.database)
+            builder = project.builder(database, origin)
+            for step in {each.action.target["schema"]: each for each in project.steps}.values():
+                target = builder.target(step.action)
+                rehearse(database, replace(target, name=f"{step.action.target['schema']}.towpath_check"))
+
+
+def _try_reading(store: Store, path: str) -> None:
+    if found := [each for each in islice(store.list(fixed_start(path)), 1_000) if each.size]:
+        with TemporaryDirectory(prefix="towpath-") as folder:
+            store.fetch(min(found, key=lambda each: each.size), Path(folder, "file"))
+
+
+def _try_destination(job: Job) -> None:
+    match job.steps.destination:
+        case TabDestination(workbook=name):
+            job.adapters.workbook(name).check()
+        case FileDestination(store=name):
+            store, key = job.adapters.store(name), job.target.name[: job.target.name.rfind("/") + 1] + ".towpath-check"
+            with TemporaryDirectory(prefix="towpath-") as folder:
+                (file := Path(folder, "file")).touch()
+                store.put(key, file)
+            store.delete(key)
+        case TableDestination():
+            assert isinstance(job.load, Load)
+            rehearse(job.load.database, job.target, may_create=ANY not in job.target.name.split("."))

@@ -1,20 +1,25 @@
 """towpath demo: the example pipelines on local folders, DuckDB and an xlsx file."""
 
+import io
 import json
 import os
 import shutil
+import signal
+import subprocess
+import sys
 import threading
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, redirect_stdout, suppress
 from html import unescape
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.resources import files
 from pathlib import Path
 
-from towpath.cli import samples
-from towpath.cli.prefect_api import prefect_api
+from towpath.cli import samples, sync
+from towpath.cli.prefect_api import prefect_api, stop
 from towpath.cli.run import run
+from towpath.cli.setup import set_up
 from towpath.cli.show import show_rows
 from towpath.config.files import find_pipeline, read_pipeline
 from towpath.databases.duckdb_file import DuckDbFile
@@ -31,15 +36,37 @@ def main(options: Namespace) -> int:
     for name in [name for name in os.environ if name.startswith("PREFECT_")]:
         del os.environ[name]
     os.environ.update(PREFECT_HOME=str(folder / ".prefect"), DO_NOT_TRACK="1", TOWPATH_BLOCKS="blocks/local.yaml")
-    with chdir(folder), _stand_in_slack(), prefect_api():
+    with chdir(folder), _stand_in_slack(), prefect_api(with_ui=options.ui) as url:
         _prepare()
         _files_to_table()
         _models()
         _uploads_to_tables()
         _sheets()
         _database_to_database()
+        if options.ui:
+            _serve(url)
     print(f"\nEverything is in {options.dir}. From there, try: towpath preview customers --blocks blocks/local.yaml")
     return 0
+
+
+def _serve(url: str) -> None:
+    """The server's scheduler is off, so nothing runs until someone presses Run."""
+    print("\n== The examples are deployed, and a worker is started for them.", flush=True)
+    prefect = [sys.executable, "-m", "prefect", "--no-prompt"]
+    os.environ["PREFECT_API_URL"] = url
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.default_int_handler)
+    with redirect_stdout(io.StringIO()), Path("worker.log").open("w") as log, suppress(KeyboardInterrupt):
+        set_up("process")
+        sync.main(Namespace(check=False))
+        if subprocess.run([*prefect, "deploy", "--all"], stdout=log, stderr=log).returncode:
+            raise DataError(f"`prefect deploy` failed. See {Path(log.name).resolve()}.")
+        worker = subprocess.Popen([*prefect, "worker", "start", "--pool", "towpath"], stdout=log, stderr=log)
+        try:
+            print(f"Open {url.removesuffix('/api')}/deployments and press Run. Ctrl-C ends the demo.", file=sys.stderr)
+            worker.wait()
+        finally:
+            stop(worker)
 
 
 def _prepare() -> None:
@@ -112,8 +139,9 @@ def _lay_out(folder: Path) -> None:
 class _Slack(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        texts = [block["text"]["text"] for block in message["blocks"] if block["text"]["type"] == "plain_text"]
-        print("\nSlack would show:", *map(unescape, texts), sep="\n  | ", flush=True)
+        blocks = [each["text"] for each in message.get("blocks", [])]
+        texts = [each["text"] for each in blocks if each["type"] == "plain_text"] or [message["text"]]
+        print("\nSlack would show:", *map(unescape, texts), sep="\n  | ", file=sys.__stdout__, flush=True)
         self.send_response(200)
         self.end_headers()
 

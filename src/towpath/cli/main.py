@@ -35,6 +35,10 @@ def parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "Run the examples on embedded stand-ins, and show what landed.")
     demo.add_argument("--dir", type=Path, default=Path("towpath-demo"), help="where to work (default: %(default)s)")
+    demo.add_argument("--ui", action="store_true", help="then keep the Prefect UI open, with the examples deployed")
+
+    init = command("init", "Write a starter project.")
+    init.add_argument("dir", type=Path, nargs="?", default=Path(), metavar="DIR", help="by default here")
 
     run = command("run", "Run a pipeline here and now.", pipeline=True, blocks=True)
     run.add_argument("--full-refresh", action="store_true", help="load everything again, replacing rows and record")
@@ -47,6 +51,24 @@ def parser() -> argparse.ArgumentParser:
     check = command("check", "Validate pipelines, offline.", blocks=True)
     check.add_argument("pipelines", nargs="*", metavar="PIPELINE", help="by default all under deployments/")
     check.add_argument("--connect", action="store_true", help="also try each block")
+    check.add_argument(
+        "--models", action="store_true", help="also compile Dataform projects, installing their packages"
+    )
+
+    backfill = command("backfill", "Run a pipeline once for each of some days.", blocks=True)
+    backfill.add_argument("pipeline", metavar="PIPELINE")
+    backfill.add_argument("--from", type=_day, required=True, dest="first", metavar="DAY", help="the first day")
+    backfill.add_argument("--to", type=_day, required=True, dest="last", metavar="DAY", help="the last day")
+
+    status = command("status", "Show each pipeline's last success, lateness and counts.", blocks=True)
+    status.add_argument("pipelines", nargs="*", metavar="PIPELINE", help="by default all under deployments/")
+
+    rejects = command("rejects", "Show the bad rows that were kept.", pipeline=True, blocks=True)
+    rejects.add_argument("--rows", type=int, default=50, metavar="N", help="how many to show (default: %(default)s)")
+
+    setup = command("setup", "Create the work pool and the alert automations.", blocks=True)
+    setup.add_argument("--type", choices=["kubernetes", "process"], help="of a new pool (default: kubernetes)")
+    setup.add_argument("--image", help="the project's image, for Kubernetes")
 
     sync = command("sync", "Rewrite the deployments of prefect.yaml from deployments/*.yaml.")
     sync.add_argument("--check", action="store_true", help="only say whether it is up to date")

@@ -23,7 +23,7 @@ _TEMPORARY = {
 
 
 @contextmanager
-def prefect_api() -> Iterator[None]:
+def prefect_api(*, with_ui: bool = False) -> Iterator[str]:
     """Call this before anything imports Prefect, which reads its logging settings once."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     import httpx
@@ -32,12 +32,12 @@ def prefect_api() -> Iterator[None]:
 
     with ExitStack() as stack:
         if not (url := get_current_settings().api.url):
-            url = stack.enter_context(_temporary_server())
+            url = stack.enter_context(_temporary_server(with_ui))
             stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
             stack.callback(drain)
         _show_run_messages(stack)
         try:
-            yield
+            yield url
         except (RuntimeError, httpx.HTTPError) as error:
             if not isinstance(error, httpx.HTTPError) and not isinstance(error.__cause__, httpx.HTTPError):
                 raise
@@ -66,7 +66,7 @@ def drain() -> None:
 
 
 @contextmanager
-def _temporary_server() -> Iterator[str]:
+def _temporary_server(with_ui: bool) -> Iterator[str]:
     """It keeps its database in PREFECT_HOME, so blocks and runs are there next time."""
     from filelock import FileLock
     from prefect.settings import get_current_settings
@@ -80,13 +80,18 @@ def _temporary_server() -> Iterator[str]:
             with socket.create_server(("127.0.0.1", 0)) as probe:
                 port = probe.getsockname()[1]
             command = [sys.executable, "-m", "uvicorn", "--factory", "prefect.server.api.server:create_app"]
+            ui = {
+                "PREFECT_SERVER_UI_ENABLED": "true",
+                "PREFECT_SERVER_UI_API_URL": f"http://127.0.0.1:{port}/api",
+                "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
+            }
             server = subprocess.Popen(
                 [*command, "--host", "127.0.0.1", "--port", str(port), "--timeout-graceful-shutdown", "1"],
-                env=os.environ | _TEMPORARY | {"PREFECT_HOME": str(home)},
+                env={**os.environ, **_TEMPORARY, "PREFECT_HOME": str(home), **(ui if with_ui else {})},
                 stdout=log,
                 stderr=log,
             )
-            stack.callback(_stop, server)
+            stack.callback(stop, server)
             deadline = time.monotonic() + _START_SECONDS
             while not _listening(port):
                 if server.poll() is not None or time.monotonic() > deadline:
@@ -101,7 +106,7 @@ def _listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _stop(server: subprocess.Popen[bytes]) -> None:
+def stop(server: subprocess.Popen[bytes]) -> None:
     server.terminate()
     try:
         server.wait(3)

@@ -31,7 +31,10 @@ def main(options: Namespace) -> int:
 def run(pipeline: AnyPipeline, date: dt.date | None = None, full_refresh: bool = False) -> tuple[Summary, int]:
     """The summary and the exit status. A fault has been printed by then."""
     try:
-        return resolve_name(entrypoint(pipeline))(pipeline, date, full_refresh), 0
+        return resolve_name(entrypoint(pipeline))(date, full_refresh, pipeline=pipeline), 0
+    except TimeoutError:
+        print(f"{pipeline.name} ran past its `timeout` of {pipeline.timeout}.", file=sys.stderr)
+        return Summary(failed=True), 1
     except RunFailedError as error:
         print(*dict.fromkeys(each.in_full() for each in error.errors), sep="\n", file=sys.stderr)
         return error.summary, error.exit_status

@@ -1,6 +1,7 @@
 """Rows on the terminal."""
 
 import sys
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 from rich.console import Console
@@ -20,6 +21,17 @@ def show_rows(rows: pa.Table) -> None:
         columns.append((values if values.type == pa.binary() else as_text(standardised(values))).to_pylist())
     for row in zip(*columns, strict=True):
         table.add_row(*(Text("NULL", "dim") if value is None else Text(_printable(str(value))) for value in row))
+    _print(table)
+
+
+def show_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(*names, header_style="bold", box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text("-" if value is None else _printable(str(value))) for value in row))
+    _print(table)
+
+
+def _print(table: Table) -> None:
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import yaml
 
-from towpath.config.files import DEPLOYMENTS, entrypoint, pipeline_files, read_pipeline
+from towpath.config.deployments import deployments_of
+from towpath.config.files import DEPLOYMENTS, AnyPipeline, check_chain, pipeline_files, read_pipeline
 from towpath.config.yaml_text import read_yaml
 from towpath.errors import ConfigError, counted
 from towpath.values.names import repeated
@@ -29,7 +30,9 @@ def main(options: Namespace) -> int:
         raise ConfigError(f"There is no {DEPLOYMENTS}/ here. Run this in a project's folder.")
     if twice := repeated(path.stem for path in paths):
         raise ConfigError(f"Two files in {DEPLOYMENTS}/ are both named {twice[0]}.")
-    listing = yaml.safe_dump([_deployment(path) for path in paths], sort_keys=False, allow_unicode=True, width=116)
+    check_chain(pipelines := list(map(_pipeline, paths)))
+    entries = [entry for pipeline in pipelines for entry in deployments_of(pipeline)]
+    listing = yaml.safe_dump(entries, sort_keys=False, allow_unicode=True, width=116)
     old = PROJECT.read_text("utf-8") if PROJECT.exists() and read_yaml(PROJECT) else ""
     new = _with_deployments(old or _NEW, _HEADING + listing if paths else "deployments: []\n")
     if new == old:
@@ -38,28 +41,18 @@ def main(options: Namespace) -> int:
         raise ConfigError(f"{PROJECT} is out of date. Run `towpath sync`.")
     else:
         PROJECT.write_text(new, "utf-8")
-        print(f"Wrote {counted(len(paths), 'deployment')} to {PROJECT}.")
+        print(f"Wrote {counted(len(entries), 'deployment')} to {PROJECT}.")
     return 0
 
 
-def _deployment(path: Path) -> dict[str, Any]:
+def _pipeline(path: Path) -> AnyPipeline:
     pipeline = read_pipeline(path)
-    parameters = pipeline.model_dump(mode="json", exclude_defaults=True)
     # `prefect deploy` would erase a {{ placeholder }}, or put a secret in its place in clear.
-    if any("{{" in text for text in _texts(parameters)):
+    if any("{{" in text for text in _texts(pipeline.model_dump(mode="json"))):
         raise ConfigError(
             f"{path}: `{{{{` is refused, since Prefect would take it for a placeholder. Put a space between."
         )
-    schedule = {"cron": pipeline.schedule, "timezone": pipeline.timezone, "active": not pipeline.paused}
-    return {
-        "name": pipeline.name,
-        **({"description": pipeline.description} if pipeline.description else {}),
-        "tags": list(pipeline.tags),
-        "entrypoint": entrypoint(pipeline).replace(":", "."),
-        "work_pool": {"name": pipeline.work_pool},
-        "schedules": [schedule] if pipeline.schedule else [],
-        "parameters": {"pipeline": parameters},
-    }
+    return pipeline
 
 
 def _texts(value: Any) -> list[str]:

@@ -1,5 +1,7 @@
 """Finding and reading pipeline files."""
 
+from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import get_args
 
@@ -33,6 +35,13 @@ def find_pipeline(name: str) -> Path:
     return known[name]
 
 
+def chosen_files(names: Sequence[str]) -> list[Path]:
+    """Those that are named, or else all."""
+    if not (paths := list(map(find_pipeline, names)) or pipeline_files()):
+        raise ConfigError(f"There is no pipeline in {DEPLOYMENTS}/. Name a file, or run this in a project's folder.")
+    return paths
+
+
 def read_pipeline(path: Path) -> AnyPipeline:
     content = read_yaml(path)
     if "name" in content:
@@ -45,6 +54,18 @@ def read_pipeline(path: Path) -> AnyPipeline:
         return FLOWS[flow].model_validate(content | {"name": path.stem})
     except ValidationError as error:
         raise ConfigError(f"{path}: {complaints(error)}") from None
+
+
+def check_chain(pipelines: Sequence[AnyPipeline]) -> None:
+    """That every `after` names a pipeline, and that none leads back to itself."""
+    links = {each.name: each.after for each in pipelines}
+    for name, earlier in links.items():
+        for unknown in (each for each in earlier if each not in links):
+            raise ConfigError(f"{name}: after: `{unknown}` is no pipeline. {nearest(unknown, links)}")
+    try:
+        TopologicalSorter(links).prepare()
+    except CycleError as error:
+        raise ConfigError(f"after: these would start each other for ever: {' -> '.join(error.args[1])}") from None
 
 
 def entrypoint(pipeline: AnyPipeline) -> str:

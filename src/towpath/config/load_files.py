@@ -3,9 +3,10 @@
 import datetime as dt
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from towpath.config.base import BlockName, Model, Name, StorePath
+from towpath.config.destinations import TableDestination
 from towpath.config.pipelines import Pipeline, Steps
 from towpath.config.reading import Column, Format
 from towpath.config.templates import only_known, placeholders
@@ -28,11 +29,13 @@ class _Files(Pipeline):
     flow: Literal["load-files"] = "load-files"
     """The flow that runs this pipeline."""
     source: FileSource
-    """Where the files are."""
+    """The files to load."""
     format: Format = Format()
     """How they are written."""
     columns: list[Column] = []
     """What to read from them. By default every column."""
+    shards: int = Field(1, ge=1, le=100)
+    """How many child runs share the files of a deployed run. With 1 it works alone."""
 
 
 class LoadFiles(Steps, _Files):
@@ -44,6 +47,8 @@ class LoadFiles(Steps, _Files):
         self.check_reading(self.format, self.columns)
         if self.source.on_changed != "fail" and self.destination.mode != "append":
             raise ValueError("`source.on_changed` is for `mode: append`")
+        if self.shards > 1 and not (self.columns and isinstance(self.destination, TableDestination)):
+            raise ValueError("`shards` needs `columns`, and a table as the destination")
         return self
 
     def days(self, date: dt.date, scheduled: bool) -> list[dt.date]:

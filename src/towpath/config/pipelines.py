@@ -1,6 +1,7 @@
 """What all pipelines share. A pipeline is one file and one deployment."""
 
 import datetime as dt
+import re
 from collections.abc import Collection, Sequence
 from typing import Self
 from zoneinfo import ZoneInfo
@@ -12,6 +13,7 @@ from towpath.config.base import BlockName, Model, Name, Names, Timezone
 from towpath.config.destinations import Checks, Destination, TableDestination
 from towpath.config.filters import Filter, columns_after
 from towpath.config.reading import Column, Format
+from towpath.config.spans import Span
 from towpath.config.templates import only_known
 from towpath.values.names import repeated
 
@@ -33,6 +35,10 @@ class Pipeline(Model):
     """Days added to a scheduled run's date. -1 is the day just ended."""
     alert: BlockName | None = None
     """The Slack block that hears of failures, or `none`."""
+    expect_every: Span | None = None
+    """Such as 1d. A run that finds nothing new fails once the last load is that old."""
+    timeout: Span = "12h"
+    """How long a run may take."""
     tags: Names = []
     """The deployment's tags."""
     paused: bool = False
@@ -72,6 +78,11 @@ class Pipeline(Model):
     def every_steps(self) -> Sequence["Steps"]:
         """Its own, or those of its routes."""
         return [self] if isinstance(self, Steps) else getattr(self, "routes", [])
+
+    @property
+    def uses_date(self) -> bool:
+        """Whether runs of different dates do different work."""
+        return bool(re.search(r"\{date[:}]|(?<!:):date\b", self.model_dump_json(exclude={"description"})))
 
     @property
     def runs_within_a_day(self) -> bool:

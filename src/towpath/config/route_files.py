@@ -81,7 +81,7 @@ class RouteFiles(Pipeline):
     flow: Literal["route-files"] = "route-files"
     """The flow that runs this pipeline."""
     source: UploadSource
-    """Where the files arrive."""
+    """The uploads to route."""
     format: Format = Format()
     """How they are written, unless a route says otherwise."""
     routes: list[Route] = Field(min_length=1)

@@ -1,6 +1,6 @@
 """The little that the publishing protocol asks of a database."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,6 +12,7 @@ from towpath.values.arrays import Numbers
 from towpath.values.types import NUMBER, SIZED_NUMBER
 
 Refusal = Callable[[int], Exception]
+SHARED = "shard_"  # how a shared table's name starts. The time that it was named comes next.
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,12 @@ class Session(Protocol):
     def scratch(self, columns: pa.Schema) -> str:
         """A new staging table."""
 
+    def share(self, name: str, columns: pa.Schema | None) -> str:
+        """A staging table that other runs can reach once it is committed. With columns, it is made anew."""
+
+    def unshare(self, stem: str) -> None:
+        """Drop those whose names start so, and any that a killed run left."""
+
     def from_scratch(self, sql: str, type: pa.DataType) -> str:
         """A staged column as the type that it is meant to be."""
 
@@ -133,6 +140,9 @@ class Session(Protocol):
 
     def refuse(self, count: str, refusal: Refusal) -> None:
         """End the transaction with the refusal unless the query's one number is 0."""
+
+    def reserve_numbers(self, columns: Collection[str]) -> None:
+        """Where one of these numbers itself, keep it from handing out the numbers that were loaded."""
 
     def commit(self) -> None: ...
 

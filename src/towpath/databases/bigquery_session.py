@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -156,6 +156,19 @@ class BigQuerySession:
     def scratch(self, columns: pa.Schema) -> str:
         return quote(self.staging.create(staged_fields(columns), columns))
 
+    def share(self, name: str, columns: pa.Schema | None) -> str:
+        if columns:
+            self.staging.drop(f"{self._state}.{name}")
+            self.staging.create(staged_fields(columns), columns, f"{self._state}.{name}")
+        return self.state(name)
+
+    def unshare(self, stem: str) -> None:
+        """Those of a killed run expire."""
+        with google_errors(f"Listing {self._state}"):
+            names = [each.table_id for each in self.client.list_tables(self._state, **REQUEST)]
+        for name in (each for each in names if each.startswith(stem)):
+            self.staging.drop(f"{self._state}.{name}")
+
     def from_scratch(self, sql: str, type: pa.DataType) -> str:
         return from_staged(sql, type)
 
@@ -211,6 +224,9 @@ class BigQuerySession:
         else:
             self.execute(f"SELECT IF(n = 0, 0, ERROR({message('n')})) FROM (SELECT ({count}) AS n)")
         self._refusals.append(refusal)
+
+    def reserve_numbers(self, columns: Collection[str]) -> None:
+        """No column here does."""
 
     def commit(self) -> None:
         self.flush()

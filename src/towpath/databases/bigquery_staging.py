@@ -35,8 +35,9 @@ class Staging:
         self.tables[name := f"{self._dataset}.stage_{uuid.uuid4().hex}"] = pa.schema([])
         return name
 
-    def create(self, fields: list[bigquery.SchemaField], columns: pa.Schema) -> str:
-        name = self.reserve()
+    def create(self, fields: list[bigquery.SchemaField], columns: pa.Schema, shared: str | None = None) -> str:
+        """One that is given a name outlasts the session."""
+        name = shared or self.reserve()
         table = bigquery.Table(name, fields)
         table.expires = dt.datetime.now(dt.UTC) + LIFETIME
         self.tables[name] = columns
@@ -67,9 +68,13 @@ class Staging:
         if self._open:
             with self._open[1], suppress(OSError):
                 self._open[2].close()
-        for table in self.tables:
-            with suppress(TowpathError), google_errors("Dropping a staging table"):
-                self._client.delete_table(table, not_found_ok=True, timeout=20, retry=None)
+        for table in (each for each in self.tables if each.startswith(f"{self._dataset}.stage_")):
+            with suppress(TowpathError):
+                self.drop(table)
+
+    def drop(self, table: str) -> None:
+        with google_errors("Dropping a staging table"):
+            self._client.delete_table(table, not_found_ok=True, timeout=20, retry=None)
 
 
 def staged_fields(columns: pa.Schema) -> list[bigquery.SchemaField]:

@@ -1,7 +1,7 @@
 """PostgreSQL as a destination."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -44,7 +44,7 @@ SELECT attname, seqrelid::regclass::text, seqstart FROM pg_attribute AS a JOIN p
     AND (seqrelid = pg_get_serial_sequence(attrelid::regclass::text, attname)::regclass OR seqrelid IN (
         SELECT refobjid FROM pg_attrdef AS d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
         WHERE adrelid = attrelid AND adnum = attnum))
-WHERE attrelid = {}::regclass AND NOT attisdropped AND (atthasdef OR attidentity <> '')
+WHERE attrelid = to_regclass({}) AND NOT attisdropped AND (atthasdef OR attidentity <> '')
     AND atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'numeric'::regtype)"""
 
 
@@ -69,7 +69,6 @@ class PostgresSession(LibpqSession):
 
     def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], target: Target) -> None:
         super().__init__(login, connection, target)
-        self._filled: dict[str, set[str]] = {}  # the columns that were written, by table
         self._stages: list[str] = []
 
     def literal(self, text: str) -> str:
@@ -150,7 +149,6 @@ class PostgresSession(LibpqSession):
             return self._copy(table, columns, format, watched())
 
     def _copy(self, table: str, columns: Sequence[str], format: str, data: Iterable[bytes | memoryview]) -> int:
-        self._filled.setdefault(table, set()).update(columns)
         statement = f"COPY {table} ({', '.join(map(self.quote, columns))}) FROM STDIN (FORMAT {format})"
         cursor = self._connection.cursor()
         with cursor.copy(statement.encode()) as copy:
@@ -174,17 +172,12 @@ class PostgresSession(LibpqSession):
         number = int.from_bytes(hashlib.sha256(f"towpath:{self.key.lower()}".encode()).digest()[:7])
         self.execute(f"SELECT pg_advisory_xact_lock({number})")
 
-    def commit(self) -> None:
-        if filled := {name for table in (self.table, *self._stages) for name in self._filled.get(table, ())}:
-            self._advance_sequences(filled)
-        super().commit()
-
-    def _advance_sequences(self, filled: set[str]) -> None:
-        """Numbers that were loaded must not be handed out again."""
+    def reserve_numbers(self, columns: Collection[str]) -> None:
         for column, name, start in self.query(_SEQUENCES.format(self.literal(self.table))):
-            if column in filled:
-                sequence, top = self.literal(name), f"MAX({self.quote(column)})::bigint"
-                self.execute(
-                    f"SELECT setval({sequence}, {top}) FROM {self.table} "
-                    f"HAVING {top} > COALESCE(pg_sequence_last_value({sequence}), {start} - 1)"
-                )
+            if column not in columns:
+                continue
+            sequence, top = self.literal(name), f"MAX({self.quote(column)})::bigint"
+            self.execute(
+                f"SELECT setval({sequence}, {top}) FROM {self.table} "
+                f"HAVING {top} > COALESCE(pg_sequence_last_value({sequence}), {start} - 1)"
+            )

@@ -1,13 +1,16 @@
 """What is the same in databases that speak standard SQL and run each statement as it comes."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 
 from towpath.config.destinations import STATE_SCHEMA
-from towpath.databases.base import Refusal, TableColumn, usual_column
+from towpath.databases.base import SHARED, Refusal, TableColumn, usual_column
 from towpath.sql import literal, quoted
+
+_LEFTOVER_SECONDS = 2 * 86_400
 
 
 class TransactionalSession(ABC):
@@ -64,6 +67,20 @@ class TransactionalSession(ABC):
         self.execute(f"CREATE TEMPORARY TABLE {name} ({self._definitions(columns)})")
         return name
 
+    def share(self, name: str, columns: pa.Schema | None) -> str:
+        if columns:
+            self.execute(f"DROP TABLE IF EXISTS {self.state(name)}")
+            self.execute(f"CREATE TABLE {self.state(name)} ({self._definitions(columns)})")
+        return self.state(name)
+
+    def unshare(self, stem: str) -> None:
+        stale = f"{SHARED}{int(time.time()) - _LEFTOVER_SECONDS}"
+        for (name,) in self.query(
+            f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{STATE_SCHEMA}'"
+        ):
+            if str(name).startswith(stem) or SHARED < str(name) < stale:
+                self.execute(f"DROP TABLE IF EXISTS {self.state(str(name))}")
+
     def from_scratch(self, sql: str, type: pa.DataType) -> str:
         return sql
 
@@ -82,6 +99,9 @@ class TransactionalSession(ABC):
     def refuse(self, count: str, refusal: Refusal) -> None:
         if found := int(str(self.query(count)[0][0])):
             raise refusal(found)
+
+    def reserve_numbers(self, columns: Collection[str]) -> None:  # noqa: B027
+        """Only PostgreSQL can."""
 
     def commit(self) -> None:
         self.execute("COMMIT")

@@ -34,7 +34,7 @@ class BigQueryBuilder(Builder):
 
     @contextmanager
     def _session(self, action: Action) -> Iterator[BigQuerySession]:
-        with self._database.session(self._target(action)) as session:
+        with self._database.session(self.target(action)) as session:
             session.jobs.doing = f"Running {action}"
             yield session
 

@@ -46,7 +46,7 @@ class Builder(ABC):
     @abstractmethod
     def _operate(self, operation: Action) -> None: ...
 
-    def _target(self, action: Action) -> Target:
+    def target(self, action: Action) -> Target:
         if "." in action.target["schema"] + action.target["name"]:
             raise ConfigError("a dataset's or table's name cannot hold a dot.")
         options = TableDestination.model_construct(

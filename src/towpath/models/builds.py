@@ -65,7 +65,7 @@ class Build:
         return ColumnChange([name for name in old if name not in missing] + added, added, missing)
 
     def refusals(self) -> Iterator[tuple[str, Refusal]]:
-        """A MERGE would insert each of several new rows with one key."""
+        """A merge would insert each of several new rows with one key."""
         if key := self._key:
             present = " AND ".join(f"{name} IS NOT NULL" for name in key)
             repeats = f"SELECT 1 AS one FROM {STAGE} WHERE {present} GROUP BY {', '.join(key)} HAVING COUNT(*) > 1"
@@ -83,15 +83,15 @@ class Build:
         names = [f"`{name}`" for name in columns]
         scope = [f"DATAFORM_DEST.{each}" for each in [options.get("updatePartitionFilter")] if each]
         scope += [f"({each})" for each in options.get("incrementalPredicates", []) if each.strip()]
+        insert = f"INSERT INTO {table} ({', '.join(names)}) SELECT {', '.join(names)} FROM {STAGE} AS DATAFORM_SOURCE"
         if self._key:
-            same = [f"DATAFORM_DEST.{name} = DATAFORM_SOURCE.{name}" for name in self._key]
+            same = " AND ".join([*(f"DATAFORM_DEST.{name} = DATAFORM_SOURCE.{name}" for name in self._key), *scope])
+            changes = ", ".join(f"{name} = DATAFORM_SOURCE.{name}" for name in names)
+            # In this order, since the update may move a row out of the scope, where it would then seem to be missing.
             return [
-                f"MERGE INTO {table} AS DATAFORM_DEST USING {STAGE} AS DATAFORM_SOURCE ON {' AND '.join(same + scope)} "
-                f"WHEN MATCHED THEN UPDATE SET {', '.join(f'{name} = DATAFORM_SOURCE.{name}' for name in names)} "
-                f"WHEN NOT MATCHED THEN INSERT ({', '.join(names)}) "
-                f"VALUES ({', '.join(f'DATAFORM_SOURCE.{name}' for name in names)})"
+                f"{insert} WHERE NOT EXISTS (SELECT 1 FROM {table} AS DATAFORM_DEST WHERE {same})",
+                f"UPDATE {table} AS DATAFORM_DEST SET {changes} FROM {STAGE} AS DATAFORM_SOURCE WHERE {same}",
             ]
-        insert = f"INSERT INTO {table} ({', '.join(names)}) SELECT {', '.join(names)} FROM {STAGE}"
         if not self._overwrites:
             return [insert]
         touched = f"{options['partitionBy']} IN (SELECT DISTINCT {options['partitionBy']} FROM {STAGE})"

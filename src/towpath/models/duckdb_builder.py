@@ -84,7 +84,7 @@ class DuckDbBuilder(Builder):
 
     @contextmanager
     def _script(self, action: Action) -> Iterator[_Script]:
-        with self._database.session(self._target(action)) as session:
+        with self._database.session(self.target(action)) as session:
             session.doing = f"Running {action}"
             yield _Script(session)
 

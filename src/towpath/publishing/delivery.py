@@ -55,7 +55,8 @@ class Delivery(ABC):
     def outcome(self, counts: Counts | None = None, notes: Sequence[str] = ()) -> Outcome:
         if counts is None:
             return Outcome(self.target.name, "nothing-new", notes=tuple(notes))
-        return Outcome(self.target.name, "loaded", counts.read, counts.written, counts.rejected, tuple(notes))
+        numbers = counts.read, counts.written, counts.rejected
+        return Outcome(self.target.name, "loaded", *numbers, tuple(notes), self.origin.date)
 
     @abstractmethod
     def read_record(self, uris: Collection[str] | None = None) -> Record: ...

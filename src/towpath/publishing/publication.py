@@ -76,7 +76,7 @@ class Publication(Publishing):
         self._staged_columns: list[str] = []
 
     @cached_property
-    def _session(self) -> Session:
+    def session(self) -> Session:
         session = self.enter_context(self.load.database.session(self.load.target))
         if session.transactional:
             records.begin_at(session, self._version)
@@ -97,7 +97,7 @@ class Publication(Publishing):
         return session
 
     def _stage_rows(self, part: Part) -> None:
-        session = self._session
+        session = self.session
         rows = self._fitting.fit(part)
         if self._options.key:
             rows = rows.append_column(ARRIVAL, pa.array(part.origins))
@@ -109,20 +109,21 @@ class Publication(Publishing):
 
     @property
     def alters_table(self) -> bool:
-        return bool("_session" in vars(self) and self._table and self._fitting.added)
+        return bool("session" in vars(self) and self._table and self._fitting.added)
 
     def holds_as_they_are(self, columns: pa.Schema, source: str) -> bool:
         """Whether rows of these native types can be poured in, with no look at their values."""
-        assert self._session
+        assert self.session
         pairs = zip(self._fitting.adopt(columns, source), columns.types, strict=True)
         return all(column.holds and column.holds(type) for column, type in pairs)
 
     def pour(self, fill: Callable[[Session, str, pa.Schema], int], source: str) -> None:
         """`fill` puts all the rows into a table and counts them. Given an extra column, it numbers them there."""
-        session, columns = self._session, schema_of(self._fitting.loaded)
+        session, columns = self.session, schema_of(self._fitting.loaded)
         if self._options.key:
             columns = columns.append(pa.field(ARRIVAL, pa.int64()))
-        self.read = self._rows = fill(session, self._room_for(columns), columns)
+        rows = fill(session, self._room_for(columns), columns)
+        self.read, self._rows = self.read + rows, self._rows + rows
         self._mover(session.table).refuse_null_keys(self._options.key, source)
 
     def _room_for(self, columns: pa.Schema) -> str:
@@ -131,26 +132,26 @@ class Publication(Publishing):
             self._direct = False
         if self._direct:
             self._change_table()
-            return self._session.table
+            return self.session.table
         new = pa.schema([column for column in columns if column.name not in self._staged_columns])
         self._staged_columns += new.names
         if self._stage is None:
-            self._stage = self._session.scratch(new)
+            self._stage = self.session.scratch(new)
         elif new.names:
-            self._session.add_columns(self._stage, new)
+            self.session.add_columns(self._stage, new)
         return self._stage
 
     def _change_table(self) -> None:
         new = schema_of([column for column in self._fitting.added if column.name not in self._created])
         if new.names and (self._table or self._created):
-            self._session.add_columns(self._session.table, new)
+            self.session.add_columns(self.session.table, new)
         elif new.names:
-            self._session.create(new)
+            self.session.create(new)
         self._created += new.names
 
     def publish(self, fingerprint: str = "") -> Outcome:
         self._refuse_emptying()
-        session = self._session
+        session = self.session
         if not self._fitting.columns:  # empty files, and no table: there is nothing to make one of
             return self.load.outcome()
         if self._table and not (self.read or self.load.clears or any(each.digest for each in self.sources)):
@@ -181,6 +182,8 @@ class Publication(Publishing):
             counts=(self.read, written, len(self._rejects)),
             fingerprint=fingerprint,
         )
+        if self._table:
+            session.reserve_numbers([column.name for column in self._fitting.loaded])
         session.commit()
         counts = Counts(self.read, self._rows, len(self._rejects))
         if merged:
@@ -192,7 +195,7 @@ class Publication(Publishing):
 
     def _change_table_once_checked(self) -> None:
         """DDL that cannot be rolled back waits until the load has passed on a stand-in."""
-        session = self._session
+        session = self.session
         if self.load.checks != Checks() or self._options.replace_where:
             stand_in = session.stand_in(schema_of(self._fitting.added), copy_rows=not self.load.resets)
             session.begin()
@@ -217,7 +220,7 @@ class Publication(Publishing):
             )
 
     def _apply(self, table: str) -> None:
-        session, options, load = self._session, self._options, self.load
+        session, options, load = self.session, self._options, self.load
         columns = self._fitting.columns
         if not self._direct:
             self._refuse_patchy_columns()
@@ -231,7 +234,7 @@ class Publication(Publishing):
     def _mover(self, table: str) -> Move:
         load, fitting = self.load, self._fitting
         return Move(
-            self._session, load.target.name, table, self._stage or "", fitting.columns, fitting.loaded, load.origin.date
+            self.session, load.target.name, table, self._stage or "", fitting.columns, fitting.loaded, load.origin.date
         )
 
     def _move(self, move: Move, condition: str | None) -> None:

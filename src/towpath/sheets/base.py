@@ -19,4 +19,4 @@ class Book(Protocol):
     def reader(self, name: str, reading: Reading) -> Reader: ...
 
     def check(self) -> None:
-        """Raises unless it can be reached."""
+        """Raises unless it can be written to. Nothing is changed."""

@@ -1,5 +1,6 @@
 """A Google spreadsheet as a workbook."""
 
+import secrets
 from dataclasses import dataclass
 
 from towpath.errors import DataError, nearest
@@ -28,4 +29,6 @@ class GoogleBook:
         return GoogleReader(self.api, found, reading)
 
     def check(self) -> None:
-        tabs_of(self.api)
+        self.api.change(
+            [{"findReplace": {"find": (text := secrets.token_hex()), "replacement": text, "allSheets": True}}]
+        )

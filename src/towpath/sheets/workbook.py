@@ -50,8 +50,9 @@ class Workbook:
         return XlsxReader(self.path, replace(reading, format=reading.format.model_copy(update={"sheet": name})))
 
     def check(self) -> None:
-        if self.path.exists() and not zipfile.is_zipfile(self.path):
-            raise DataError(f"{self.path} is not an xlsx workbook.")
+        with self.turn():
+            if self.path.exists() and not zipfile.is_zipfile(self.path):
+                raise DataError(f"{self.path} is not an xlsx workbook.")
 
     @contextmanager
     def turn(self) -> Iterator[None]:

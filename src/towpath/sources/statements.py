@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
@@ -44,3 +45,9 @@ def is_ordered_without_limit(query: str, dialect: str) -> bool:
     depths = accumulate((kind == "L_PAREN") - (kind == "R_PAREN") for kind in kinds)
     outer = {kind for kind, depth in zip(kinds, depths, strict=True) if not depth}
     return "ORDER_BY" in outer and not outer & {"LIMIT", "FETCH", "OFFSET"}
+
+
+def tables_in(query: str) -> list[str]:
+    """Those that are named with their schema. It is for lineage alone, so a rough reading will do."""
+    found = re.findall(r"\b(?:FROM|JOIN)\s+(?:[\w-]+\.)?(\w+\.\w+)", re.sub('["`]', "", query), re.IGNORECASE)
+    return list(dict.fromkeys(found))

@@ -38,6 +38,8 @@ class Store(Protocol):
     def put(self, key: str, file: Path) -> None:
         """The object appears whole, or stays as it was."""
 
+    def delete(self, key: str) -> None: ...
+
 
 def file_version(path: "Path | os.DirEntry[str]") -> str:
     # ctime moves even when a copy keeps the modification time.

@@ -42,6 +42,10 @@ class GcsStore:
             except DataCorruption:
                 raise TransientError(f"{key} was damaged on its way to {self.root}.") from None
 
+    def delete(self, key: str) -> None:
+        with google_errors(f"Deleting {self.root}{key}"):
+            self._bucket.blob(self._folder + key).delete(retry=_RETRY)
+
 
 @contextmanager
 def _pinned(listed: StoredObject) -> Iterator[None]:

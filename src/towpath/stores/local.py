@@ -61,6 +61,9 @@ class LocalStore:
         with replacing(self._folder / key) as draft, file.open("rb") as content:
             shutil.copyfileobj(content, draft, 2**20)
 
+    def delete(self, key: str) -> None:
+        (self._folder / key).unlink(missing_ok=True)
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:

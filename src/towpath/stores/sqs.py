@@ -87,6 +87,14 @@ class SqsQueue:
                 failed += call(QueueUrl=self._url, Entries=entries[start : start + _BATCH]).get("Failed", [])
         return [each["Code"] for each in failed]
 
+    def check(self) -> None:
+        """Tries each permission. A made-up receipt is refused as an entry, which is after the call was allowed."""
+        with aws_errors(f"Reading the queue {self.name}"):
+            self._client.receive_message(QueueUrl=self._url, VisibilityTimeout=0, WaitTimeSeconds=0)
+        self._in_batches("change_message_visibility", {"": "none"}, VisibilityTimeout=0)
+        self._in_batches("delete_message", {"": "none"})
+        self.refuse_dead_letters()
+
     def refuse_dead_letters(self) -> None:
         if "RedrivePolicy" not in self._settings:
             return

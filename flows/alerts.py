@@ -1,0 +1,73 @@
+"""What Slack is told of a run that failed or crashed."""
+
+import datetime as dt
+from typing import Any
+
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.settings import get_current_settings
+from pydantic import ValidationError
+
+from towpath.config.base import complaints
+from towpath.config.build_models import BuildModels
+from towpath.config.destinations import TableDestination
+from towpath.config.files import FLOWS, AnyPipeline
+from towpath.config.route_files import RouteFiles
+from towpath.errors import TowpathError, listed
+from towpath.publishing.delivery import Origin
+from towpath.slack import Alert
+from towpath.summary import RunFailedError
+from towpath.tasks.job import Adapters
+from towpath.tasks.jobs import jobs_of
+
+
+def link_to(flow_run: FlowRun) -> str | None:
+    ui = get_current_settings().ui_url
+    return f"{ui}/runs/flow-run/{flow_run.id}" if ui else None
+
+
+def alert_for(flow: str, given: dict[str, Any], flow_run: FlowRun, state: State[Any]) -> Alert:
+    title = f"{given.get('name', flow_run.name)} {'crashed' if state.is_crashed() else 'failed'}"
+    link = link_to(flow_run)
+    try:
+        pipeline = FLOWS[flow].model_validate(given)
+        chosen = flow_run.parameters.get("date")
+        date = dt.date.fromisoformat(str(chosen)) if chosen else None
+    except ValueError as fault:
+        what = complaints(fault) if isinstance(fault, ValidationError) else "date: is not a date"
+        return Alert(title, f"Its parameters are wrong. {what}", "No table was changed.", link)
+    error = getattr(state.data, "result", state.data)
+    # Only our own messages are known to quote no cell. A driver's or a filter's may.
+    if isinstance(error, TowpathError):
+        cause = str(error)
+    elif state.is_crashed():
+        cause = "Its process was stopped or killed, as happens when it runs out of memory."
+    elif state.name == "TimedOut":
+        cause = f"It ran past its `timeout` of {pipeline.timeout}."
+    else:
+        cause = f"An unexpected {type(error).__name__}. The run's log has the details."
+    return Alert(title, cause, _effect(pipeline, date, flow_run, error), link)
+
+
+def _effect(pipeline: AnyPipeline, date: dt.date | None, flow_run: FlowRun, error: object) -> str:
+    if isinstance(pipeline, RouteFiles):
+        changed = error.summary.changed if isinstance(error, RunFailedError) else ""
+        return (
+            f"{changed and f'Other files were loaded into {changed}. '}Files that are not loaded wait for the next run."
+        )
+    if isinstance(pipeline, BuildModels):
+        changed = error.summary.changed if isinstance(error, RunFailedError) else ""
+        return f"{changed and f'This run did publish {changed}. '}Each table is either as it was or fully built."
+    scheduled = flow_run.auto_scheduled and date is None
+    date = date or pipeline.date_at(flow_run.expected_start_time, scheduled=scheduled)
+    jobs = jobs_of(pipeline, Origin(pipeline.name, str(flow_run.id), date), Adapters(), scheduled=scheduled)
+    names = listed(dict.fromkeys(map(str, jobs)))
+    if isinstance(error, RunFailedError) and not error.in_doubt:
+        changed = error.summary.changed
+    elif not isinstance(pipeline.destination, TableDestination):
+        return f"{names} is either as it was or wholly new."
+    else:
+        try:
+            changed = listed({str(job) for job in jobs if job.load.read_record(()).own})
+        except TowpathError:
+            return f"{names} could not be reached. It is either as it was or fully loaded."
+    return f"This run did publish to {changed}, in full." if changed else f"{names} was not changed."

@@ -1,0 +1,24 @@
+"""towpath rejects"""
+
+from argparse import Namespace
+
+from towpath.cli.prefect_api import source_of_blocks
+from towpath.cli.show import show_table
+from towpath.config.files import find_pipeline, read_pipeline
+from towpath.publishing.delivery import Origin
+from towpath.publishing.history import kept_rejects
+from towpath.tasks.job import Adapters
+from towpath.tasks.jobs import loads_of
+
+
+def main(options: Namespace) -> int:
+    pipeline, most = read_pipeline(find_pipeline(options.pipeline)), max(options.rows, 1)
+    with source_of_blocks():
+        loads = loads_of(pipeline, Origin(pipeline.name, "", options.date or pipeline.date_at(None)), Adapters())
+        rows = list(dict.fromkeys(row for load in loads for row in kept_rejects(load, most + 1)))
+    if rows:
+        shown = [(*row[:2], f"line {row[2]}", *row[3:]) for row in rows[:most]]
+        show_table(["table", "file", "place", "column", "cause", "content"], shown)
+    if not rows or len(rows) > most:
+        print("There are more. Raise --rows, or query _towpath.rejects." if rows else "No bad rows are kept.")
+    return 0

@@ -1,0 +1,54 @@
+"""A pipeline as entries of prefect.yaml."""
+
+from typing import Any
+
+from towpath.config.files import AnyPipeline, entrypoint
+from towpath.config.load_files import LoadFiles
+
+TAG = "towpath"  # by which the automations know our runs
+PUBLISHED = "towpath.pipeline.published"
+SHARD_FLOW = "stage-shard"
+
+
+def alert_tag(block: str) -> str:
+    return f"alert:{block}"
+
+
+def resource_of(pipeline: str) -> str:
+    return f"towpath.pipeline.{pipeline}"
+
+
+def deployments_of(pipeline: AnyPipeline) -> list[dict[str, Any]]:
+    schedule = {"slug": "cron", "cron": pipeline.schedule, "timezone": pipeline.timezone, "active": not pipeline.paused}
+    trigger = {
+        "type": "event",
+        "enabled": not pipeline.paused,
+        "expect": [PUBLISHED],
+        "match": {"prefect.resource.id": list(map(resource_of, pipeline.after))},
+        "parameters": {"date": "{{ event.payload.date | string }}"},
+    }
+    alerts = [alert_tag(pipeline.alert)] if pipeline.alert and pipeline.alert != "none" else []
+    main = {
+        "name": pipeline.name,
+        "description": pipeline.description or type(pipeline).__doc__,
+        "tags": [TAG, *alerts, *pipeline.tags],
+        "entrypoint": entrypoint(pipeline).replace(":", "."),
+        "build": [],  # or `prefect deploy` offers to build an image
+        "work_pool": {"name": pipeline.work_pool},
+        "concurrency_limit": 1,
+        "schedules": [schedule] if pipeline.schedule else [],
+        **({"triggers": [trigger]} if pipeline.after else {}),
+        "parameters": {"pipeline": pipeline.model_dump(mode="json", exclude_defaults=True)},
+    }
+    if not isinstance(pipeline, LoadFiles) or pipeline.shards == 1:
+        return [main]
+    shard = {
+        "name": f"{pipeline.name}-shard",
+        "description": f"A share of a run of {pipeline.name}, which starts it.",
+        "tags": [TAG],
+        "entrypoint": "towpath.flows.stage_shard.stage_shard",
+        "build": [],
+        "work_pool": {"name": pipeline.work_pool},
+        "schedules": [],
+    }
+    return [main, shard]

@@ -1,0 +1,146 @@
+"""A load whose files several runs stage, and one publishes.
+
+The runs share nothing but the destination, so their lists of files and their reports pass through tables there.
+"""
+
+import base64
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from towpath.databases.base import SHARED, Session
+from towpath.errors import DataError
+from towpath.parts import Part, Reject
+from towpath.publishing import record as records
+from towpath.publishing.delivery import Publishing
+from towpath.publishing.fitting import Fitting, schema_of
+from towpath.publishing.modes import ARRIVAL
+from towpath.publishing.publication import Load, Publication
+from towpath.publishing.record import Loaded
+from towpath.stores.base import StoredObject
+from towpath.summary import Outcome
+
+T = TypeVar("T")
+_NOTE = pa.schema({"place": pa.int64(), "piece": pa.string()})
+_PIECE = 60_000  # characters, which Redshift's text can hold
+
+
+@dataclass(frozen=True)
+class _Report:
+    read: int
+    rows: int
+    columns: bytes  # an Arrow schema, as they were before fitting
+    sources: list[Loaded]
+    rejects: list[Reject]
+    ignored: list[str]
+
+
+def _leave(session: Session, name: str, value: object) -> None:
+    text = base64.b64encode(msgspec.json.encode(value)).decode()
+    pieces = [text[at : at + _PIECE] for at in range(0, len(text), _PIECE)]
+    session.write(session.share(name, _NOTE), pa.table([range(len(pieces)), pieces], _NOTE))
+    session.flush()
+
+
+def _take(session: Session, name: str, type: type[T]) -> T:
+    pieces = session.query(f"SELECT piece FROM {session.share(name, None)} ORDER BY place")
+    return msgspec.json.decode(base64.b64decode("".join(str(piece) for (piece,) in pieces)), type=type)
+
+
+class Sharing:
+    """The parent's side."""
+
+    def __init__(self, load: Load, objects: Sequence[StoredObject], most: int) -> None:
+        """Each share is a run of files in name order, of about the same size."""
+        self._load = load
+        self._stem = f"{SHARED}{int(time.time())}_{secrets.token_hex(8)}"
+        sizes = np.array([each.size + 1 for each in objects])
+        self.shares: dict[str, list[StoredObject]] = {}
+        for each, number in zip(objects, (np.cumsum(sizes) - sizes / 2) * most // sizes.sum(), strict=True):
+            self.shares.setdefault(f"{self._stem}_{int(number)}", []).append(each)
+
+    def hand_out(self) -> None:
+        with self._load.database.session(self._load.target) as session:
+            records.prepare(session)
+            for name, objects in self.shares.items():
+                _leave(session, f"{name}_files", objects)
+
+    def gather(self, publication: Publication, most_rejects: int) -> None:
+        reports = {name: _take(publication.session, f"{name}_report", _Report) for name in self.shares}
+        if (bad := sum(len(each.rejects) for each in reports.values())) > most_rejects:
+            raise DataError(f"The shards found {bad:,} bad rows, more than `format.max_bad_rows` allows.")
+        for name, report in reports.items():
+            empty = pa.ipc.read_schema(pa.py_buffer(report.columns)).empty_table()
+            others = report.read - report.rows
+            publication.stage(
+                Part(
+                    empty,
+                    np.empty(0, np.int64),
+                    lambda _: "A shard",
+                    read=others,
+                    rejects=report.rejects,
+                    ignored=report.ignored,
+                )
+            )
+            publication.sources += report.sources
+            if report.rows:
+                publication.pour(partial(_insert, name, report.rows), "A shard")
+
+    def clear(self) -> None:
+        with self._load.database.session(self._load.target) as session:
+            session.unshare(self._stem)
+
+
+def _insert(name: str, rows: int, session: Session, table: str, columns: pa.Schema) -> int:
+    names = ", ".join(map(session.quote, columns.names))
+    session.query(f"INSERT INTO {table} ({names}) {session.overriding} SELECT {names} FROM {session.share(name, None)}")
+    return rows
+
+
+class Shard(Publishing):
+    """A child's side. Its report is the last thing that it writes, so a report means that all its rows are there."""
+
+    load: Load
+
+    def __init__(self, load: Load, name: str) -> None:
+        super().__init__(load, ())
+        self._name = name
+        self._columns = pa.schema([])
+
+    @cached_property
+    def _session(self) -> Session:
+        session = self.enter_context(self.load.database.session(self.load.target))
+        if session.transactional:
+            session.begin()
+        self._fitting = Fitting(self.load.target, session.describe(), session.new_column)
+        return session
+
+    def objects(self) -> list[StoredObject]:
+        with self.load.database.session(self.load.target, writing=False) as session:
+            return _take(session, f"{self._name}_files", list[StoredObject])
+
+    def _stage_rows(self, part: Part) -> None:
+        session, number = self._session, int(self._name.rpartition("_")[2])
+        rows = self._fitting.fit(part).append_column(ARRIVAL, pa.array(part.origins + (number << 48)))
+        declared = schema_of(self._fitting.loaded).append(pa.field(ARRIVAL, pa.int64()))
+        table = session.share(self._name, None if self._columns else declared)
+        self._columns = part.rows.schema
+        if len(rows):
+            session.write(table, rows)
+
+    def publish(self, fingerprint: str = "") -> Outcome:
+        session = self._session
+        session.flush()
+        columns = self._columns.serialize().to_pybytes()
+        report = _Report(self.read, self._rows, columns, self.sources, self._rejects, list(self._ignored))
+        _leave(session, f"{self._name}_report", report)
+        if session.transactional:
+            session.commit()
+        return Outcome(f"A shard of {self.load.target.name}", "staged", self.read, self._rows, len(self._rejects))

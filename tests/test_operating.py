@@ -1,0 +1,160 @@
+"""Runs of deployments, and the commands around them."""
+
+import datetime as dt
+import time
+import uuid
+
+import httpx
+import pytest
+
+from support.project import ID_AND_TEXT
+from support.warehouses import connector
+from towpath.config.files import FLOWS, read_pipeline
+
+BLOCKS = ("--blocks", "blocks.yaml")
+
+
+class Deployment:
+    """Its runs are created on the server and then run here, as a worker would."""
+
+    def __init__(self, project, api):
+        self.project, self.api = project, httpx.Client(base_url=api)
+        flow = self.api.post("/flows/", json={"name": "load-files"}).json()["id"]
+        self.id = self.api.post("/deployments/", json={"name": uuid.uuid4().hex, "flow_id": flow}).json()["id"]
+
+    def run(self):
+        from prefect.client.schemas.objects import FlowRun
+        from prefect.flow_engine import run_flow
+
+        from towpath.flows.load_files import load_files
+
+        pipeline = read_pipeline(self.project.folder / "deployments/job.yaml")
+        given = {"parameters": {"pipeline": pipeline.model_dump(mode="json")}}
+        flow_run = FlowRun.model_validate(self.api.post(f"/deployments/{self.id}/create_flow_run", json=given).json())
+        return run_flow(load_files, flow_run, {"pipeline": pipeline}, return_type="state").name
+
+
+@pytest.fixture
+def deployment(project, prefect_api, monkeypatch):
+    monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
+    return Deployment(project, prefect_api)
+
+
+def test_a_streak_of_failures_is_one_message_a_reminder_and_a_recovery(project, deployment, slack, monkeypatch):
+    project.pipeline(alert="alerts")
+    slack.replies = [(404, b"no_service")]  # so the first is not delivered
+    assert [deployment.run() for _ in range(3)] == ["Failed"] * 3
+    monkeypatch.setattr("towpath.flows.hooks.REMINDER_SECONDS", 0)
+    deployment.run()
+    project.land(a="1,a")
+    assert [deployment.run() for _ in range(2)] == ["Completed"] * 2
+    titles = ["job failed, 2 times in a row", "job failed, 4 times in a row", "job has recovered"]
+    assert [each["text"] for each in slack.messages] == titles
+
+
+def test_a_run_past_its_timeout_ends_and_is_told(project, warehouse, slack):
+    project.write("sleepy.py", "import time, towpath\n@towpath.python_filter\ndef step(frame):\n    time.sleep(60)\n")
+    project.pipeline(alert="alerts", timeout="1s", filters=[{"python": "sleepy:step"}])
+    project.land(a="1,a")
+    with project.start() as run:
+        said = run.communicate(timeout=40)[1]
+    assert (run.returncode, "Traceback" in said, warehouse.columns()) == (1, False, [])
+    assert "past its `timeout` of 1s" in slack.texts[0]
+
+
+@pytest.mark.destinations
+def test_a_dead_producer_is_noticed(project):
+    project.pipeline("append", expect_every="1h")
+    project.land(a="1,a")
+    assert [project.run().state for _ in range(2)] == ["loaded", "nothing-new"]
+    project.pipeline("append", expect_every="1s")
+    time.sleep(1)
+    assert "`expect_every` is 1s" in project.fail()
+
+
+def test_backfill_status_and_rejects(project, warehouse):
+    name = uuid.uuid4().hex
+    source = {"store": "landing", "path": "d{date:%d}"}
+    project.pipeline("append", name=name, source=source, format={"max_bad_rows": 1}, schedule="* * * * *", alert="none")
+    assert "never" in project.towpath("status").out
+    project.land(d04="4,a", d05="x,a\ny,b", d06="6,a\nz,kept")
+    result = project.towpath("backfill", name, "--from", "2026-01-04", "--to", "2026-01-06", *BLOCKS)
+    assert (result.status, warehouse.rows("id")) == (1, [(4,), (6,)]) and "Failed: 2026-01-05" in result.err
+    row = project.towpath("status").out.splitlines()[1].split()
+    assert (row[1], row[-4:]) == ("Completed", ["2", "1", "1", "0"])
+    assert all(words in project.towpath("rejects", name, *BLOCKS).out for words in ("d06.csv", "line 3", "kept"))
+
+
+@pytest.mark.destinations
+def test_connect_rehearses_a_load_and_changes_no_table(project, warehouse):
+    project.pipeline("merge", {"key": "id"})
+    project.land(a="1,a")
+    assert (project.towpath("check", "--connect", *BLOCKS).err, warehouse.columns()) == ("", [])
+    project.run()
+    assert (project.towpath("check", "--connect", *BLOCKS).err, warehouse.rows()) == ("", [(1, "a")])
+
+
+@pytest.mark.destinations("postgres")
+def test_connect_names_the_missing_permission(project, warehouse):
+    project.pipeline()
+    project.land(a="1,a")
+    project.run()
+    login = connector("postgresql+psycopg", warehouse.port, warehouse.schema, "postgres")
+    warehouse.sql(
+        f"CREATE USER {{s}} PASSWORD '{login['connection_info']['password']}'; GRANT USAGE ON SCHEMA {{s}}, _towpath "
+        "TO {s}; GRANT SELECT, INSERT ON ALL TABLES IN SCHEMA {s}, _towpath TO {s}"
+    )
+    project.add_blocks(warehouse=login)
+    assert "DELETE" in (said := project.towpath("check", "--connect", *BLOCKS).err) and "permission denied" in said
+
+
+@pytest.mark.destinations
+def test_shards_stage_and_only_the_parent_publishes(project, warehouse, monkeypatch):
+    from towpath.flows.stage_shard import stage_shard
+    from towpath.publishing.delivery import Origin
+    from towpath.publishing.shards import Sharing
+    from towpath.tasks.files_job import FilesJob
+    from towpath.tasks.job import Adapters
+
+    columns = [*ID_AND_TEXT[:1], {"name": "v", "type": "json"}]
+    project.pipeline("merge", {"key": "id"}, columns=columns, shards=2, format={"max_bad_rows": 1})
+    project.land(a="1,1\n2,1\nx,1", b="2,22\n3,22")
+    monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
+    job = FilesJob(
+        read_pipeline(project.folder / "deployments/job.yaml"), Origin("job", "parent", dt.date.today()), Adapters()
+    )
+    planned = job.planner.plan(project.folder)
+    (sharing := Sharing(job.load, planned.objects, 2)).hand_out()
+    for share in [*reversed(sharing.shares), next(iter(sharing.shares))]:  # one of them twice, as after an eviction
+        stage_shard(job.pipeline, job.origin.date, share)
+    assert warehouse.columns() == []
+    with job.load.begin(planned.record) as publication:
+        sharing.gather(publication, 1)
+        outcome = publication.publish()
+    sharing.clear()
+    assert (outcome.read, outcome.written, outcome.rejected) == (5, 3, 1)
+    assert [(id, int(v)) for id, v in warehouse.rows()] == [(1, 1), (2, 22), (3, 22)]
+    assert project.run().state == "nothing-new"
+
+
+def test_a_chain_must_name_pipelines_and_have_an_end(project):
+    project.pipeline(name="a", after="b", alert="none")
+    assert "`b` is no pipeline" in project.towpath("sync").err
+    project.pipeline(name="b", after="a", alert="none")
+    assert "for ever" in project.towpath("check").err
+
+
+def test_init_gives_a_project_that_runs_and_overwrites_nothing(project):
+    assert project.towpath("init").status == 0
+    assert project.towpath("run", "customers", "--blocks", "blocks/local.yaml").status == 0
+    assert [project.towpath(*each).status for each in (["sync", "--check"], ["check", "--models"], ["init"])] == [
+        0,
+        0,
+        2,
+    ]
+
+
+def test_every_field_of_the_forms_is_described():
+    schemas = [model.model_json_schema() for model in FLOWS.values()]
+    models = [each for schema in schemas for each in (schema, *schema["$defs"].values())]
+    assert [name for model in models for name, field in model["properties"].items() if "description" not in field] == []
