@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -11,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from towpath.blocks.catalog import TYPES, block_class
 from towpath.config.base import complaints
-from towpath.config.yaml_text import read_yaml
+from towpath.config.yaml_text import expanded, read_yaml
 from towpath.errors import ConfigError, nearest
 
 if TYPE_CHECKING:
@@ -62,7 +61,7 @@ class BlocksFile:
     def _build(self, name: str) -> Block:
         slug, where = self.type_of(name), f"{self.path}: {name}"
         kind = block_class(slug)
-        given = {key: _expanded(value, where) for key, value in self._entries[name].items() if key != "type"}
+        given = {key: expanded(value, where) for key, value in self._entries[name].items() if key != "type"}
         if isinstance(url := given.get("connection_info"), str):
             from towpath.blocks.connectors import components
 
@@ -95,14 +94,3 @@ class BlocksFile:
                 value = self._fields(models[0], value, f"{where}: {key}")
             fields[key] = value
         return fields
-
-
-def _expanded(value: Any, where: str) -> Any:
-    def variable(found: re.Match[str]) -> str:
-        if not os.environ.get(found[1]):
-            raise ConfigError(f"{where}: the environment variable {found[1]} is not set")
-        return os.environ[found[1]]
-
-    if isinstance(value, dict):
-        return {key: _expanded(each, where) for key, each in value.items()}
-    return re.sub(r"\$\{(\w+)\}", variable, value) if isinstance(value, str) else value

@@ -1,14 +1,17 @@
 """towpath init"""
 
+import json
 from argparse import Namespace
 from contextlib import chdir
 from importlib.resources import files
 from pathlib import Path
 
 from towpath.cli import samples, sync
+from towpath.config.schema import pipeline_schema
 from towpath.errors import ConfigError, DataError, listed
 
 _EXAMPLES = ["customers.yaml", "marts.yaml", "models/**/*.*", "kubernetes/*"]
+_FOR_EDITORS = "# yaml-language-server: $schema=../pipeline.schema.json\n"
 _OWN = {
     "Dockerfile": """\
 # Build towpath's own image first, from its repository: docker build -t towpath PATH_OR_GIT_URL
@@ -33,6 +36,9 @@ def main(options: Namespace) -> int:
         content[f"blocks/{name}"] = "".join(
             each for each in lines if each.startswith(("#", "gcp", "landing", "warehouse", "alerts"))
         )
+    for name in ("customers", "marts"):
+        content[f"deployments/{name}.yaml"] = _FOR_EDITORS + content[f"deployments/{name}.yaml"]
+    content["pipeline.schema.json"] = json.dumps(pipeline_schema(), indent=1)
     if taken := [name for name in content if (options.dir / name).exists()]:
         raise ConfigError(f"{options.dir} already has {listed(taken, 3)}. Give a new folder.")
     try:

@@ -40,6 +40,16 @@ def parser() -> argparse.ArgumentParser:
     init = command("init", "Write a starter project.")
     init.add_argument("dir", type=Path, nargs="?", default=Path(), metavar="DIR", help="by default here")
 
+    command("guess", "Print a pipeline file for a sample.").add_argument("file", type=Path, metavar="FILE")
+    command("schema", "Print the JSON Schema of a pipeline file.")
+
+    importing = command("import", "Turn Embulk or fluentd configurations into pipelines.")
+    importing.set_defaults(command="importing")
+    importing.add_argument("tool", choices=["embulk", "fluentd"])
+    importing.add_argument("files", type=Path, nargs="+", metavar="FILE", help="a configuration, or a folder of them")
+    importing.add_argument("--out", type=Path, required=True, metavar="DIR", help="the project to write into")
+    importing.add_argument("--state", type=Path, metavar="FILE", help="Embulk's diff file, to go on where it stopped")
+
     run = command("run", "Run a pipeline here and now.", pipeline=True, blocks=True)
     run.add_argument("--full-refresh", action="store_true", help="load everything again, replacing rows and record")
     run.add_argument("--json", action="store_true", help="print the summary as one JSON object")

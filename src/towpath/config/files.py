@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
@@ -13,7 +13,7 @@ from towpath.config.copy_query import CopyQuery
 from towpath.config.load_files import LoadFiles
 from towpath.config.load_sheet import LoadSheet
 from towpath.config.route_files import RouteFiles
-from towpath.config.yaml_text import read_yaml
+from towpath.config.yaml_text import expanded, read_yaml
 from towpath.errors import ConfigError, nearest
 
 DEPLOYMENTS = Path("deployments")
@@ -43,7 +43,10 @@ def chosen_files(names: Sequence[str]) -> list[Path]:
 
 
 def read_pipeline(path: Path) -> AnyPipeline:
-    content = read_yaml(path)
+    return pipeline_from(expanded(read_yaml(path), str(path)), path)
+
+
+def pipeline_from(content: dict[str, Any], path: Path) -> AnyPipeline:
     if "name" in content:
         raise ConfigError(f"{path}: a pipeline is named after its file; remove `name`")
     flow = str(content.get("flow", ""))

@@ -19,6 +19,8 @@ class FileSource(Model):
     """The block of a folder or bucket."""
     path: Annotated[StorePath, AfterValidator(lambda path: only_known(path))] = ""
     """A prefix or a glob. It may hold `{date}`."""
+    after_key: Name | None = None
+    """Pass over the files up to this one in name order, which something else has loaded."""
     wait_for: Name | None = None
     """A marker file in the path's folder. Nothing is loaded until it exists."""
     on_changed: Literal["fail", "append", "skip"] = "fail"

@@ -9,7 +9,7 @@ from towpath.config.reading import Column, Format
 from towpath.config.tabs import Tab
 from towpath.config.templates import only_known
 
-_FOR_FILES = {"type", "encoding", "delimiter", "quote", "escape", "sheet", "max_expansion"}
+_FOR_FILES = {"type", "encoding", "delimiter", "quote", "escape", "quoted_nulls", "sheet", "max_expansion"}
 
 
 class _Sheet(Pipeline):

@@ -47,6 +47,8 @@ class Format(Model):
     """Skip lines that start with this."""
     null_values: Annotated[list[str], OneOrMore] = []
     """Texts that mean NULL."""
+    quoted_nulls: bool = False
+    """Take a text that means NULL for NULL even in quotes."""
     keep_empty: bool = False
     """Read an unquoted empty field in a string column as empty text, not NULL."""
     decimal: Literal[".", ","] = "."

@@ -3,7 +3,9 @@
 YAML 1.1 would read the column `no` as false, `0123` as 83 and `NULL` as nothing at all.
 """
 
+import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -44,3 +46,18 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ConfigError(f"{path} must hold keys and their values")
     return content
+
+
+def expanded(value: Any, where: str, environment: Mapping[str, str] = os.environ) -> Any:
+    """With each `${VAR}` read from the environment."""
+
+    def variable(found: re.Match[str]) -> str:
+        if not environment.get(found[1]):
+            raise ConfigError(f"{where}: the environment variable {found[1]} is not set")
+        return environment[found[1]]
+
+    if isinstance(value, dict):
+        return {key: expanded(each, where, environment) for key, each in value.items()}
+    if isinstance(value, list):
+        return [expanded(each, where, environment) for each in value]
+    return re.sub(r"\$\{([A-Za-z_]\w*)\}", variable, value) if isinstance(value, str) else value

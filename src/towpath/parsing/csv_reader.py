@@ -157,7 +157,7 @@ class CsvReader:
                 default_column_type=pa.string(),
                 null_values=[*format.null_values, *([] if format.keep_empty else [""])],
                 strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
+                quoted_strings_can_be_null=format.quoted_nulls,
             ),
         )
         for position in layout.unnamed:

@@ -19,14 +19,15 @@ from towpath.stores.base import Store, StoredObject, fixed_start, matching
 
 def source_objects(pipeline: LoadFiles, store: Store, path: str) -> list[StoredObject] | None:
     """None while the marker that the pipeline waits for is missing."""
+    after = pipeline.source.after_key or ""
     if not pipeline.source.wait_for:
-        return matching(store, path)
+        return [each for each in matching(store, path) if each.key > after]
     start = fixed_start(path)
     marker = start[: start.rfind("/") + 1] + pipeline.source.wait_for
     # The marker first: a listing from before it was written might lack files.
     if not any(each.key == marker for each in store.list(marker)):
         return None
-    return [each for each in matching(store, path) if each.key != marker]
+    return [each for each in matching(store, path) if after < each.key != marker]
 
 
 class Planner:

@@ -1,0 +1,158 @@
+"""A fluentd configuration that sends S3 uploads to BigQuery, as a `route-files` pipeline."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from towpath.importers.blocks import Blocks
+from towpath.importers.fluentd_text import sections
+from towpath.importers.options import Line, Options
+
+_TYPES = {"string": "string", "integer": "integer", "float": "float", "bool": "boolean"}
+_GROUP = re.compile(r"\\.|\[(?:\\.|[^]])*\]|\(\?:[^()]*\)|\((?:\?<\w+>)?((?:\\.|\[(?:\\.|[^]])*\]|[^()])*)\)")
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(folder.rglob("*.conf"))
+
+
+def _one(options: Options, key: str) -> Options:
+    if len(found := options.each(key)) != 1:
+        options.refuse(key, "there must be exactly one")
+    return found[0]
+
+
+def pipelines(path: Path, state: Path | None, blocks: Blocks, report: dict[str, Line]) -> Iterator[dict[str, Any]]:
+    options = Options(sections(path), "", report)
+    source = _source(_one(options, "<source>"), blocks)
+    rules, outputs = [], []
+    for each in options.each("<match>"):
+        each.drop("@id @log_level")
+        if each.choice("@type", {"rewrite_tag_filter": True, "bigquery_insert": False, "bigquery_load": False}):
+            each.keep("")
+            rules += each.each("<rule>")
+        else:
+            outputs.append((each, _warehouse(each, blocks)))
+    parsers = [(each.text(""), _reading(each)) for each in options.each("<filter>")]
+    routes = [route for rule in rules for tags, reading in parsers for route in _routes(rule, tags, reading, outputs)]
+    if not routes:
+        options.refuse("<match>", "no rewrite_tag_filter rule leads through a parser filter to BigQuery")
+    options.change("<filter>", "A file whose tag has no parser matches no route, and fails the run by name.")
+    options.drop("<system>")
+    options.change("schedule", "Every minute, paused. Remove `paused` once fluentd is off, and name an `alert`.")
+    options.finish()
+    yield {
+        "flow": "route-files",
+        "schedule": "* * * * *",
+        "paused": True,
+        "alert": "none",
+        "source": source,
+        "routes": routes,
+    }
+
+
+def _source(options: Options, blocks: Blocks) -> dict[str, Any]:
+    options.choice("@type", {"s3": None})
+    aws, bucket = (
+        blocks.aws(options, "aws_key_id", "aws_sec_key", "s3_region", "s3_endpoint"),
+        options.text("s3_bucket"),
+    )
+    queue = _one(options, "<sqs>")
+    queue.drop("wait_time_seconds retry_error_interval")
+    queue.forbid("skip_delete")
+    if not options.flag("add_object_metadata"):
+        options.change("add_object_metadata", "Without it fluentd has no s3_key to route by. It is taken as meant.")
+    options.drop("tag store_as check_apikey_on_start force_path_style @id @log_level")
+    return {
+        "store": blocks.add(f"s3-{bucket}", "s3-bucket", bucket_name=bucket, credentials=aws),
+        "queue": blocks.add(f"sqs-{(name := queue.text('queue_name'))}", "sqs-queue", queue=name, credentials=aws),
+    }
+
+
+def _warehouse(options: Options, blocks: Blocks) -> str:
+    options.change("@type", "Load jobs and one transaction. A message is deleted only after it.")
+    options.drop(
+        "fetch_schema auto_create_table <buffer> insert_id_field request_timeout_sec request_open_timeout_sec location"
+    )
+    options.drop("schema schema_path", "An existing table keeps its schema. A new one takes the route's.")
+    options.drop("ignore_unknown_values skip_invalid_rows", "A row that the table cannot hold fails its file.")
+    for key in ("", "dataset", "table"):
+        options.keep(key)
+    return blocks.add("bigquery", "bigquery-warehouse", gcp_credentials=blocks.google(options))
+
+
+def _reading(options: Options) -> dict[str, Any]:
+    options.choice("@type", {"parser": None})
+    options.choice("key_name", {"message": None})
+    options.forbid("reserve_data")
+    parser = _one(options, "<parse>")
+    if not (delimiter := parser.choice("@type", {"csv": ",", "tsv": "\t", "json": None})):
+        return {"format": {"type": "jsonl"}}
+    types = dict(re.findall(r"([^,:\s]+):([^,\s]+)", parser.text("types", "")))
+    if set(types.values()) - _TYPES.keys():
+        parser.refuse("types", f"only {', '.join(_TYPES)} can be carried over")
+    format = {
+        "header": False,
+        "delimiter": parser.text("delimiter", delimiter),
+        "quote": "none" if delimiter == "\t" else None,
+        "trim": True,
+        "keep_empty": delimiter == "\t" and not parser.flag("null_empty_string"),
+    }
+    parser.flag("null_empty_string")
+    parser.change("@type", "Spaces around fields are removed, and every line must have every field.")
+    names = re.findall(r'[^,\s"\[\]]+', parser.text("keys"))
+    return {"format": format, "columns": [{"name": name, "type": _TYPES[types.get(name, "string")]} for name in names]}
+
+
+def _fixed_parts(patterns: str, tag: list[str]) -> dict[str, str] | None:
+    """What each $N of the tag must be for a pattern to match it, or None if it cannot."""
+    pattern = patterns.split(".")
+    if pattern[-1] == "**":
+        pattern = pattern[:-1] + ["*"] * (len(tag) - len(pattern) + 1)
+    if len(pattern) != len(tag) or any(
+        want not in ("*", part) for want, part in zip(pattern, tag, strict=True) if "$" not in part
+    ):
+        return None
+    return {part: want for want, part in zip(pattern, tag, strict=True) if "$" in part and want != "*"}
+
+
+def _routes(
+    rule: Options, tags: str, reading: dict[str, Any], outputs: list[tuple[Options, str]]
+) -> Iterator[dict[str, Any]]:
+    rule.choice("key", {"s3_key": None})
+    rule.forbid("invert")
+    tag, pattern = rule.text("tag").split("."), re.sub(r"^/(.*)/$", r"\1", rule.text("pattern")).replace(r"\z", r"\Z")
+    if not all(re.fullmatch(r"\$\d|[\w-]+", part) for part in tag) or re.search(r"\{|\*\*\.", tags):
+        rule.refuse("tag", "each part must be a word or one $N, and a filter's pattern plain words, * and a last **")
+    for fixed in (found for each in tags.split() if (found := _fixed_parts(each, tag)) is not None):
+        for output, block in outputs:
+            wanted = output.text("")
+            if (more := _fixed_parts(wanted, tag)) is None and (
+                more := _fixed_parts(re.sub(r"\*$", "**", wanted), tag)
+            ) is not None:
+                output.change("", "In fluentd * matches one part of a tag, and this tag has more. It is taken as **.")
+            if more is not None and all(fixed.get(part, want) == want for part, want in more.items()):
+                parts = [(fixed | more).get(part) or re.sub(r"\$(\d)", r"{part\1}", part) for part in tag]
+                table = _with_parts(f"{output.text('dataset')}.{output.text('table')}", parts)
+                destination = {"database": block, "table": table, "mode": "append"}
+                yield {"match": _with_groups(pattern, fixed | more), **reading, "destination": destination}
+
+
+def _with_parts(name: str, parts: list[str]) -> str:
+    for at in range(-len(parts), len(parts)):
+        name = name.replace(f"${{tag[{at}]}}", parts[at])
+    return name
+
+
+def _with_groups(pattern: str, fixed: dict[str, str]) -> str:
+    """Each group becomes the word that it must match, or else gets a name."""
+    numbers = iter(range(1, 100))
+
+    def group(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return found[0]
+        number = next(numbers)
+        return re.escape(fixed[f"${number}"]) if f"${number}" in fixed else f"(?P<part{number}>{found[1]})"
+
+    return _GROUP.sub(group, pattern)

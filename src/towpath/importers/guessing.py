@@ -1,0 +1,146 @@
+"""A pipeline file, from a sample."""
+
+import csv
+import json
+import re
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from towpath.config.reading import Format
+from towpath.errors import DataError
+from towpath.importers.guessing_types import Guess, guess_type
+from towpath.parsing.csv_header import DELIMITERS
+from towpath.parsing.layout import Reading
+from towpath.parsing.parser import Parser
+from towpath.parsing.streams import FileError, unpacked
+from towpath.stores.base import StoredObject, fetch, file_version
+from towpath.stores.local import LocalStore
+from towpath.values.arrays import whole
+from towpath.values.types import Spelling, type_name
+
+_SAMPLE_BLOCKS = 2  # about half a megabyte
+_NULLS = ("NULL", "\\N")
+_MAYBE_NULLS = ("null", "NA", "N/A", "#N/A", "-")  # only where they stand among values of a type
+_MARKS = [(".", None), (".", ","), (",", None), (",", "."), (",", " ")]
+
+
+def guess_pipeline(path: Path) -> str:
+    try:
+        format, doubts = _format_of(path)
+    except FileError as error:
+        raise DataError(f"{path}{error}") from None
+    rows = _sample(path, format)
+    if format.get("type") in (None, "xlsx") and not _starts_with_names(rows):
+        rows, format["header"] = _sample(path, format | {"header": False}), False
+        doubts["header"] = "its first row looks like data, so name the columns yourself"
+    if format.get("type") == "parquet":
+        guesses = [Guess(type_name(type)) for type in rows.schema.types]
+    else:
+        spelling = _spelling(rows, format.get("type") is None)
+        guesses = _guesses(rows, spelling)
+        format |= {
+            "null_values": list(spelling.null_values),
+            "decimal": spelling.decimal.strip("."),
+            "thousands": spelling.thousands,
+        }
+    stem = re.sub(r"\W+", "_", path.name.split(".")[0]).strip("_").lower() or "rows"
+    key = re.sub(
+        r"[*?[]", r"[\g<0>]", path.as_posix().rpartition("landing/")[2] if "landing" in path.parts else path.name
+    )
+    lines = ["flow: load-files", f"source: {{store: landing, path: {_yaml(key)}}}"]
+    if settings := [_noted(f"  {k}: {_yaml(v)}", doubts.get(k, "")) for k, v in format.items() if v or v is False]:
+        lines += ["format:", *settings]
+    lines.append("columns:")
+    for name, guess in zip(rows.column_names, guesses, strict=True):
+        more = f", format: {_yaml(guess.format)}" if guess.format else ""
+        lines.append(_noted(f"  - {{name: {_yaml(name)}, type: {_yaml(guess.type)}{more}}}", guess.doubt))
+    return "\n".join([*lines, f"destination: {{database: warehouse, table: raw.{stem}, mode: replace}}"])
+
+
+def _yaml(value: Any) -> str:
+    is_bare = isinstance(value, str) and re.fullmatch(r"\w[\w./-]*", value) and value != "null"
+    return str(value) if is_bare else json.dumps(value, ensure_ascii=False)
+
+
+def _noted(line: str, doubt: str) -> str:
+    return f"{line}  # {doubt}" if doubt else line
+
+
+def _format_of(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    if not path.is_file():
+        raise FileError("is not a file.")
+    start = b"".join(islice(unpacked(path, Format()), _SAMPLE_BLOCKS))
+    if start.startswith((b"PAR1", b"PK\x03\x04")):
+        return {"type": "parquet" if start.startswith(b"PAR1") else "xlsx"}, {}
+    if len(start) > 2**19 and b"\0" not in start:  # where it may end within a character
+        start = start[: start.rfind(b"\n") + 1]
+    if not (found := charset_normalizer.from_bytes(start, preemptive_behaviour=False).best()):
+        raise FileError("is not text in any usual encoding.")
+    text, encoding = str(found).lstrip("\ufeff"), None if found.encoding in ("ascii", "utf_8") else found.encoding
+    doubts = {"encoding": "a guess, so look at the text with `towpath preview`"}
+    if re.match(r'\s*\{\s*"', text):
+        return {"type": "jsonl", "encoding": encoding}, doubts
+    lines = text.splitlines(keepends=True)[:200]
+    layouts = [_layout(lines, delimiter) for delimiter in DELIMITERS]
+    _, delimiter, first = max(layouts, key=lambda each: each[0])
+    return {"encoding": encoding, "delimiter": delimiter, "skip_lines": first}, doubts | {
+        "skip_lines": "a title, it seems"
+    }
+
+
+def _layout(lines: list[str], delimiter: str) -> tuple[tuple[int, int], str, int]:
+    """How well the delimiter fits, and the line of the first full row."""
+    reader, rows, line = csv.reader(lines, delimiter=delimiter), [], 0
+    with suppress(csv.Error):
+        for cells in reader:
+            rows += [(line, len(cells), sum(bool(cell.strip()) for cell in cells))] * any(cells)
+            line = reader.line_num
+    width, count = max(Counter(each[1] for each in rows).items(), key=lambda each: each[::-1], default=(1, 0))
+    first = next((at for at, size, filled in rows if size == width and (filled > 1 or width == 1)), 0)
+    return (count * (width > 1), width), delimiter, first
+
+
+def _sample(path: Path, format: dict[str, Any]) -> pa.Table:
+    store, given = LocalStore(path.parent), {key: value for key, value in format.items() if value is not None}
+    file = fetch(store, StoredObject(path.name, 0, file_version(path)), path.parent)
+    with closing(Parser(Reading(Format(max_bad_rows=100_000, **given)), sample=True).parts([file])) as parts:
+        if not (rows := next(parts).rows).num_columns:
+            raise DataError(f"{path} is empty.")
+    return rows
+
+
+def _guesses(rows: pa.Table, spelling: Spelling) -> list[Guess]:
+    return [guess_type(name, whole(rows[name]), spelling) for name in rows.column_names]
+
+
+def _starts_with_names(rows: pa.Table) -> bool:
+    """Unless the first row's cells have the types of those below them."""
+    below, spelling = _guesses(rows, Spelling()), Spelling(null_values=_NULLS)
+    typed = [(name, guess.type) for name, guess in zip(rows.column_names, below, strict=True) if guess.type != "string"]
+    return not typed or any(
+        guess_type(name, pa.array([name]), spelling).type == "string" and not name.isdecimal() for name, _ in typed
+    )
+
+
+def _spelling(rows: pa.Table, is_text: bool) -> Spelling:
+    """The plainest that gives the most columns a type."""
+
+    def score(spelling: Spelling) -> int:
+        return sum(2 * (guess.type != "string") or "mark" in guess.doubt for guess in _guesses(rows, spelling))
+
+    present = [
+        each for each in _NULLS + _MAYBE_NULLS if any(pc.any(pc.equal(column, each)).as_py() for column in rows.columns)
+    ]
+    sure = Spelling(null_values=tuple(each for each in present if each in _NULLS))
+    choices = [sure, Spelling(null_values=tuple(present))][: 1 + (len(present) > len(sure.null_values))]
+    return max(
+        (replace(each, decimal=d, thousands=t) for each in choices for d, t in _MARKS[: 5 if is_text else 1]), key=score
+    )
