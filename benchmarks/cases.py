@@ -86,6 +86,35 @@ def from_csv(shape, files, kind, scene, rows):
     return Case(contenders(job), reset, summed(warehouse, shape), shape.expected(rows))
 
 
+def by_routes(shape, files, scene, rows):
+    case = from_csv(shape, files, "duckdb", scene, rows)
+    pipeline = {"flow": "route-files", "source": {"store": "landing"}}
+    (scene.folder / "job.yaml").write_text(
+        yaml.safe_dump(pipeline | {"routes": [{"match": "gz$"} | reading(shape) | into(mode="append")]})
+    )
+    return case
+
+
+def to_parquet(shape, files, scene, rows):
+    case, out = from_csv(shape, files, "duckdb", scene, rows), scene.folder / "out"
+    scene.describe(
+        {"flow": "load-files", "source": {"store": "landing"}, "destination": {"store": "out", "path": "t.parquet"}}
+        | reading(shape),
+        landing={"type": "local-file-system", "basepath": "landing"},
+        out={"type": "local-file-system", "basepath": "out"},
+    )
+
+    def reset():
+        case.reset()
+        shutil.rmtree(out, ignore_errors=True)
+
+    def landed():
+        return duckdb.sql(f"SELECT count(*), sum({shape.summed}) FROM '{out}/**/*.parquet'").fetchall()[0]
+
+    job = {"folder": str(scene.folder / "landing"), "dropped": shape.dropped, "into": {"filesystem": str(out)}}
+    return Case(contenders(job), reset, landed, case.expected)
+
+
 def from_postgres(shape, count, kind, scene, rows):
     tables = [f"t{number}" for number in range(count)]
     types = {"string": "text", "integer": "bigint", "datetime": "timestamp"}
@@ -125,8 +154,9 @@ CASES = {
     "orders-duckdb": (partial(from_csv, ORDERS, 1, "duckdb"), LARGE),
     "customers-postgres": (partial(from_csv, CUSTOMERS, 1, "postgres"), LARGE),
     "orders-postgres-8-files": (partial(from_csv, ORDERS, 8, "postgres"), LARGE),
+    "customers-parquet": (partial(to_parquet, CUSTOMERS, 1), LARGE),
     "postgres-postgres": (partial(from_postgres, KEYWORDS, 1, "postgres"), LARGE),
     "postgres-duckdb": (partial(from_postgres, ORDERS, 1, "duckdb"), LARGE),
     "small-tables": (partial(from_postgres, ORDERS, 50, "postgres"), 50_000),
-    "small-files": (partial(from_csv, CUSTOMERS, 1_000, "duckdb"), 100_000),
+    "small-files": (partial(by_routes, CUSTOMERS, 1_000), 100_000),
 }

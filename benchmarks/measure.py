@@ -3,10 +3,16 @@
 import os
 import statistics
 import subprocess
-import tempfile
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+# A small process in between, since a child's peak memory starts at its parent's.
+WATCHER = """import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print("\\n", status, time.perf_counter() - start, usage.ru_maxrss)"""
 
 
 @dataclass
@@ -17,15 +23,13 @@ class Contender:
     megabytes: int = 0
 
     def run(self, folder):
-        with tempfile.TemporaryFile("w+") as log:
-            start = time.perf_counter()
-            process = subprocess.Popen(list(map(str, self.command)), cwd=folder, stdout=log, stderr=log)
-            _, status, usage = os.wait4(process.pid, 0)
-            self.seconds.append(time.perf_counter() - start)
-            process.returncode = status
-            log.seek(0)
-            assert status == 0, log.read()[-3000:]
-        self.megabytes = max(self.megabytes, usage.ru_maxrss // 1024)
+        done = subprocess.run(
+            [sys.executable, "-Sc", WATCHER, *map(str, self.command)], cwd=folder, capture_output=True, text=True
+        )
+        status, seconds, kilobytes = done.stdout.splitlines()[-1].split()
+        assert status == "0", done.stderr[-3000:]
+        self.seconds.append(float(seconds))
+        self.megabytes = max(self.megabytes, int(kilobytes) // 1024)
 
     @property
     def median(self):
@@ -43,8 +47,8 @@ class Case:
 
     def race(self, folder, rounds):
         """The contenders take turns, so that a busy spell of the machine slows them all."""
-        for _ in range(rounds):
-            for contender in self.contenders:
+        for round in range(rounds):
+            for contender in (each for each in self.contenders if not round or "no Prefect" not in each.name):
                 self.reset()
                 os.sync()
                 time.sleep(1)  # for the Prefect server to finish with the last run's events

@@ -11,13 +11,14 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 
 from cases import CASES, Scene
+from features import FEATURES
 
 from support import servers
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["*"], help=f"globs over: {', '.join(CASES)}")
+    parser.add_argument("cases", nargs="*", default=["*"], help=f"globs over: {', '.join(CASES | FEATURES)}")
     parser.add_argument("--rows", type=int, help="by default each case's own")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="*", help="a glob over the contenders")
@@ -26,7 +27,11 @@ def main():
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         url = stack.enter_context(servers.prefect_server(home, "--no-ui"))
         os.environ.update(servers.OFFLINE, PREFECT_HOME=str(home), PREFECT_API_URL=f"{url}/api")
-        for name in [name for glob in options.cases for name in fnmatch.filter(CASES, glob)]:
+        for name in [name for glob in options.cases for name in fnmatch.filter(CASES | FEATURES, glob)]:
+            if name in FEATURES:
+                with tempfile.TemporaryDirectory() as folder, Scene(Path(folder)) as scene:
+                    print(name, *FEATURES[name](scene), sep="\n  ", flush=True)
+                continue
             make, rows = CASES[name][0], options.rows or CASES[name][1]
             with tempfile.TemporaryDirectory() as folder, Scene(Path(folder)) as scene:
                 case = make(scene, rows)

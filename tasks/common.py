@@ -1,14 +1,16 @@
 """What every task shares."""
 
+import errno
 import logging
 import time
 from collections.abc import Callable
+from tempfile import gettempdir
 from typing import Any, TypeVar
 
 from prefect import get_run_logger
 from prefect.cache_policies import NO_CACHE
 
-from towpath.errors import StalePlanError, TowpathError, TransientError
+from towpath.errors import DataError, StalePlanError, TowpathError, TransientError
 
 T = TypeVar("T")
 BACK_OFF_SECONDS = (1, 4, 15)
@@ -40,6 +42,10 @@ def persisting(load: Callable[[], T]) -> T:
             if (plans := plans + 1) > MOST_PLANS:
                 raise
             tell(f"{error} Planning again.")
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise DataError(f"The scratch disk, {gettempdir()}, is full. Give it more room, or set TMPDIR.") from None
         except TransientError as error:
             if (delay := next(delays, None)) is None:
                 raise

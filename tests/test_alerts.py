@@ -1,11 +1,12 @@
 import httpx
 import pytest
 
+from support.project import LATEST_RUN
 from support.web import HANG_UP
 
 
 def latest_run(api):
-    return httpx.post(f"{api}/flow_runs/filter", json={"sort": "START_TIME_DESC", "limit": 1}).json()[0]
+    return httpx.post(f"{api}/flow_runs/filter", json=LATEST_RUN).json()[0]
 
 
 def test_one_message_has_the_cause_the_effect_and_a_link_but_no_value(project, warehouse, slack, prefect_api):

@@ -1,16 +1,19 @@
 """The manual names every key, block type, command and flag, and links only to what exists."""
 
 import argparse
+import json
 import re
+import shlex
 from typing import get_args
 
 import pytest
+import yaml
 from pydantic import BaseModel
 
 from support.project import ROOT
 from towpath.blocks.catalog import TYPES
 from towpath.cli.main import parser
-from towpath.config.files import FLOWS
+from towpath.config.files import FLOWS, pipeline_from
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
@@ -51,3 +54,22 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_example_in_the_manual_is_valid(tmp_path):
+    whole = yaml.load((ROOT / "deployments/customers.yaml").read_text(), yaml.BaseLoader) | {
+        "columns": [],
+        "filters": [],
+    }
+    examples = re.findall(r"```(yaml|json|sh)\n(.*?)```", MANUAL, re.DOTALL)
+    for language, text in examples:
+        if language == "json":
+            json.loads(text)
+        elif language == "sh":
+            for command in re.findall(r"(?:^|&& |/)towpath ([^#&>\n]*)", text, re.MULTILINE):
+                parser().parse_args(shlex.split(command))
+        elif "flow" in (given := yaml.load(text, yaml.BaseLoader)) or given.keys() <= whole.keys():
+            pipeline_from(given if "flow" in given else whole | given, tmp_path / "example.yaml")
+        else:
+            assert {entry["type"] for entry in given.values()} <= TYPES.keys()
+    assert len(examples) > 15

@@ -5,13 +5,13 @@ import pty
 import subprocess
 import time
 
-import httpx
 import pytest
 import yaml
 
 from support import kubernetes, servers
 from support.servers import BIN, wait_until
 from support.warehouses import DuckDb
+from support.web import PrefectApi
 
 STALLING = """import contextlib, os, pathlib, time, towpath
 @towpath.python_filter
@@ -31,7 +31,7 @@ def test_loads_models_and_shards_run_as_jobs_and_a_killed_pod_is_told_once(tmp_p
         servers.prefect_server(tmp_path, "--no-ui") as url,
         kubernetes.cluster(tmp_path / "cluster", folder) as cluster,
     ):
-        api = httpx.Client(base_url=f"{url}/api", timeout=30)
+        api = PrefectApi(f"{url}/api")
         env = os.environ | {"PREFECT_API_URL": f"{url}/api", "SLACK_WEBHOOK_URL": slack.url}
 
         def command(program, *arguments, cwd=folder):

@@ -4,11 +4,11 @@ import datetime as dt
 import time
 import uuid
 
-import httpx
 import pytest
 
-from support.project import ID_AND_TEXT
+from support.project import ID_AND_TEXT, LATEST_RUN
 from support.warehouses import connector
+from support.web import PrefectApi
 from towpath.config.files import FLOWS, read_pipeline
 
 BLOCKS = ("--blocks", "blocks.yaml")
@@ -18,7 +18,7 @@ class Deployment:
     """Its runs are created on the server and then run here, as a worker would."""
 
     def __init__(self, project, api):
-        self.project, self.api = project, httpx.Client(base_url=api)
+        self.project, self.api = project, PrefectApi(api)
         flow = self.api.post("/flows/", json={"name": "load-files"}).json()["id"]
         self.id = self.api.post("/deployments/", json={"name": uuid.uuid4().hex, "flow_id": flow}).json()["id"]
 
@@ -158,3 +158,47 @@ def test_every_field_of_the_forms_is_described():
     schemas = [model.model_json_schema() for model in FLOWS.values()]
     models = [each for schema in schemas for each in (schema, *schema["$defs"].values())]
     assert [name for model in models for name, field in model["properties"].items() if "description" not in field] == []
+
+
+def test_only_overdue_scheduled_runs_of_an_undated_pipeline_are_dropped(project, deployment):
+    from prefect.client.schemas.objects import FlowRun
+
+    from towpath.flows.server import cancel_overdue
+
+    api, now = deployment.api, dt.datetime.now(dt.UTC)
+    api.post(f"/deployments/{deployment.id}/schedules", json=[{"schedule": {"cron": "0 0 * * *"}, "active": True}])
+    api.post(
+        f"/deployments/{deployment.id}/schedule",
+        json={"start_time": str(now - dt.timedelta(3)), "min_runs": 5, "max_runs": 5},
+    )
+    manual = api.post(f"/deployments/{deployment.id}/create_flow_run", json={}).json()
+    assert cancel_overdue(FlowRun.model_validate(manual)) == 3
+    ours = {"flow_runs": {"deployment_id": {"any_": [deployment.id]}}}
+    assert (
+        sorted(each["state_name"] for each in api.post("/flow_runs/filter", json=ours).json())
+        == ["Scheduled"] * 3 + ["Superseded"] * 3
+    )
+
+
+def test_secrets_reach_no_parameter_log_artifact_or_message(project, origin, slack, prefect_api):
+    from towpath.cli.prefect_api import drain
+
+    project.add_blocks(pepper={"type": "secret", "value": "key-PRIVATE"})
+    project.copy(
+        origin,
+        "SELECT 'a' AS v",
+        alert="alerts",
+        filters=[{"hash": {"columns": "v", "key": "pepper"}}],
+        checks={"row_conditions": "v = ''"},
+    )
+    said = project.fail()
+    drain()
+    api = PrefectApi(prefect_api)
+    (run,) = api.post("/flow_runs/filter", json=LATEST_RUN).json()
+    stored = [
+        api.post(f"/{kind}/filter", json={kind: {"flow_run_id": {"any_": [run["id"]]}}}).json()
+        for kind in ("logs", "artifacts")
+    ]
+    assert all(stored) and not any(
+        word in str([said, run, stored, slack.messages]) for word in ("PRIVATE", "hook-secret")
+    )

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import resource
 import subprocess
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from towpath.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 ID_AND_TEXT = [{"name": "id", "type": "integer"}, {"name": "v", "type": "string"}]
+LATEST_RUN = {"flow_runs": {"start_time": {"is_null_": False}}, "sort": "START_TIME_DESC", "limit": 1}
 RUN = ("run", "job", "--blocks", "blocks.yaml", "--json")
 
 
@@ -116,8 +118,10 @@ class Project:
         assert (result.status, result.state) == (status, "failed"), result.err
         return result.err
 
-    def start(self, *arguments):
+    def start(self, *arguments, limits=None):
         """As a process of its own."""
-        return subprocess.Popen(
-            [BIN / "towpath", *(arguments or RUN)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-        )
+        command = [BIN / "towpath", *(arguments or RUN)]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        for kind, most in (limits or {}).items():
+            resource.prlimit(process.pid, kind, (most, most))
+        return process

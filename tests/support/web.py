@@ -2,11 +2,14 @@
 
 import json
 import threading
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
+
+import httpx
 
 HANG_UP = object()
 
@@ -85,3 +88,18 @@ class Slack:
     @property
     def texts(self):
         return ["\n".join(block["text"]["text"] for block in message["blocks"]) for message in self.messages]
+
+
+class PrefectApi(httpx.Client):
+    """Like Prefect's own client, it tries again while the server's SQLite is busy."""
+
+    def __init__(self, url):
+        super().__init__(base_url=url, timeout=60)
+
+    def request(self, *arguments, **options):
+        for _ in range(20):
+            if (reply := super().request(*arguments, **options)).status_code != 503:
+                break
+            time.sleep(0.3)
+        assert reply.is_success, reply.text
+        return reply

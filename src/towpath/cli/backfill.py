@@ -26,5 +26,5 @@ def main(options: Namespace) -> int:
             if status == ConfigError.exit_status:  # every other day would fail too
                 break
     if failures:
-        print(f"Failed: {listed(failures, 30)}. Running those days again is safe.", file=sys.stderr)
+        print(f"Failed: {listed(failures, 30)}.", file=sys.stderr)
     return max(failures.values(), default=0)

@@ -66,6 +66,10 @@ def cast(sql: str, was: str | None, type: str, format: str, zone: str, options: 
             if "%z" in format
             else f"timezone({literal(zone)}, CAST({parsed} AS TIMESTAMP))"
         )
+    if type == "datetime":
+        return (
+            f"CAST({sql} AS TIMESTAMP)" if was == "string" else f"timezone({literal(zone)}, CAST({sql} AS TIMESTAMPTZ))"
+        )
     if type == "date":
         return (
             f"CAST(timezone({literal(zone)}, CAST({sql} AS TIMESTAMPTZ)) AS DATE)"
@@ -78,6 +82,8 @@ def cast(sql: str, was: str | None, type: str, format: str, zone: str, options: 
         return f"strftime(timezone({literal(zone)}, CAST({sql} AS TIMESTAMPTZ)), {pattern()})"
     if was == "timestamp":
         sql, was = f"epoch({sql})", "float"
+    if type == "integer" and was == "string":
+        sql = f"IF(regexp_matches({sql}, '[.eE_xX]'), 'no integer', {sql})"  # which SQL would round
     if type == "integer" and was in ("float", None):
         sql = f"trunc({sql})"  # as Java does, where SQL would round
     return f"CAST({sql} AS {_SQL_TYPES.get(type, 'TIMESTAMPTZ')})"

@@ -21,6 +21,7 @@ _BIGQUERY_TYPES = {
     "BOOLEAN": "boolean",
     "TIMESTAMP": "timestamp",
     "DATE": "date",
+    "DATETIME": "datetime",
     "JSON": "json",
 }
 _BIGQUERY_TUNING = (
@@ -41,7 +42,7 @@ def _table(
     if mode == "replace":
         options.change("mode", "The rows are replaced, and the table stays. With no rows the run fails.")
     if cursor := draft.cursor_columns:
-        if mode == "replace" or (mode == "append" and len(cursor) == 1 and not re.search(r"(^|_)id$", cursor[0], re.I)):
+        if mode == "replace" or (mode == "append" and len(cursor) == 1 and cursor[0].lower() != "id"):
             options.refuse(
                 "mode",
                 "a cursor needs a unique key. Use merge with `merge_keys`, or add the id to `incremental_columns`",
@@ -59,6 +60,12 @@ def bigquery(options: Options, draft: Draft, kind: str) -> dict[str, Any]:
     if re.search(r"\$(?!\{)|%[^Ymdy]", table := options.text("table")):
         options.refuse("table", "for a partition or an hour, load one table with `replace_where`")
     table = table if "{date" in table else re.sub(r"%[Ymdy](?:[-_]?%[Ymdy])*", r"{date:\g<0>}", table)
+    if "{date" in table and draft.keys["flow"] == "load-files" and "{date" not in draft.keys["source"]["path"]:
+        if "after_key" in draft.keys["source"]:
+            options.refuse(
+                "table", "files are recorded for each table, so every day's would get them all. Date the path"
+            )
+        options.change("table", "Each day's table gets every matching file, as it did without a diff file.")
     destination = _table(options, draft, block, f"{options.text('dataset')}.{table}", "append")
     partitions = options.section("time_partitioning", required=False)
     unit, column = partitions.text("type", "DAY").lower(), partitions.text("field", None)

@@ -29,13 +29,20 @@ def pipelines(path: Path, state: Path | None, blocks: Blocks, report: dict[str, 
     rules, outputs = [], []
     for each in options.each("<match>"):
         each.drop("@id @log_level")
-        if each.choice("@type", {"rewrite_tag_filter": True, "bigquery_insert": False, "bigquery_load": False}):
+        if each.text("@type") == "null":
+            each.change("", "Its files match no route, and fail the run. Keep them out with `source.path`.")
+        elif each.choice("@type", {"rewrite_tag_filter": True, "bigquery_insert": False, "bigquery_load": False}):
             each.keep("")
             rules += each.each("<rule>")
         else:
             outputs.append((each, _warehouse(each, blocks)))
     parsers = [(each.text(""), _reading(each)) for each in options.each("<filter>")]
-    routes = [route for rule in rules for tags, reading in parsers for route in _routes(rule, tags, reading, outputs)]
+    routes = []
+    for at, rule in enumerate(rules):
+        # The first rule that matches takes a key, even if its tag then leads nowhere.
+        unless = "".join(f"(?!.*?(?:{re.sub(r'[(][?]<[A-Za-z_]+>', '(', _pattern(each))}))" for each in rules[:at])
+        for route in (each for tags, reading in parsers for each in _routes(rule, tags, reading, outputs)):
+            routes.append(route | {"match": f"^{unless}.*?(?:{route['match']})"} if unless else route)
     if not routes:
         options.refuse("<match>", "no rewrite_tag_filter rule leads through a parser filter to BigQuery")
     options.change("<filter>", "A file whose tag has no parser matches no route, and fails the run by name.")
@@ -77,7 +84,9 @@ def _warehouse(options: Options, blocks: Blocks) -> str:
     )
     options.drop("schema schema_path", "An existing table keeps its schema. A new one takes the route's.")
     options.drop("ignore_unknown_values skip_invalid_rows", "A row that the table cannot hold fails its file.")
-    for key in ("", "dataset", "table"):
+    if "%" in options.text("table"):
+        options.refuse("table", "a route's table cannot depend on the time. Use one partitioned table")
+    for key in ("", "dataset"):
         options.keep(key)
     return blocks.add("bigquery", "bigquery-warehouse", gcp_credentials=blocks.google(options))
 
@@ -117,12 +126,16 @@ def _fixed_parts(patterns: str, tag: list[str]) -> dict[str, str] | None:
     return {part: want for want, part in zip(pattern, tag, strict=True) if "$" in part and want != "*"}
 
 
+def _pattern(rule: Options) -> str:
+    return re.sub(r"^/(.*)/$", r"\1", rule.text("pattern")).replace(r"\z", r"\Z")
+
+
 def _routes(
     rule: Options, tags: str, reading: dict[str, Any], outputs: list[tuple[Options, str]]
 ) -> Iterator[dict[str, Any]]:
     rule.choice("key", {"s3_key": None})
     rule.forbid("invert")
-    tag, pattern = rule.text("tag").split("."), re.sub(r"^/(.*)/$", r"\1", rule.text("pattern")).replace(r"\z", r"\Z")
+    tag, pattern = rule.text("tag").split("."), _pattern(rule)
     if not all(re.fullmatch(r"\$\d|[\w-]+", part) for part in tag) or re.search(r"\{|\*\*\.", tags):
         rule.refuse("tag", "each part must be a word or one $N, and a filter's pattern plain words, * and a last **")
     for fixed in (found for each in tags.split() if (found := _fixed_parts(each, tag)) is not None):

@@ -27,8 +27,10 @@ from towpath.values.arrays import whole
 from towpath.values.types import Spelling, type_name
 
 _SAMPLE_BLOCKS = 2  # about half a megabyte
+# The usual ones only. Among all, a few accents fit a rare code page as well as the common one.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp932", "euc_jp", "cp949", "gb18030", "cp1252", "cp1251"]
 _NULLS = ("NULL", "\\N")
-_MAYBE_NULLS = ("null", "NA", "N/A", "#N/A", "-")  # only where they stand among values of a type
+_MAYBE_NULLS = ("null", "NA", "N/A", "n/a", "#N/A", "-")  # only where they stand among values of a type
 _MARKS = [(".", None), (".", ","), (",", None), (",", "."), (",", " ")]
 
 
@@ -37,10 +39,15 @@ def guess_pipeline(path: Path) -> str:
         format, doubts = _format_of(path)
     except FileError as error:
         raise DataError(f"{path}{error}") from None
-    rows = _sample(path, format)
-    if format.get("type") in (None, "xlsx") and not _starts_with_names(rows):
-        rows, format["header"] = _sample(path, format | {"header": False}), False
-        doubts["header"] = "its first row looks like data, so name the columns yourself"
+    rows = _sample(path, format | {"header": False})
+    if format.get("type") in (None, "xlsx"):
+        names = [(column[0].as_py() or "").strip() for column in rows.columns]
+        if (has_header := _are_names(names, rows[1:])) is False:
+            format["header"], doubts["header"] = False, "its first row looks like data, so name the columns yourself"
+        else:
+            named = [at for at, name in enumerate(names) if name]
+            rows = rows[1:].select(named).rename_columns([names[at] for at in named])
+            doubts["columns"] = "" if has_header else "if the first row is data and not names, set `header: false`"
     if format.get("type") == "parquet":
         guesses = [Guess(type_name(type)) for type in rows.schema.types]
     else:
@@ -58,7 +65,7 @@ def guess_pipeline(path: Path) -> str:
     lines = ["flow: load-files", f"source: {{store: landing, path: {_yaml(key)}}}"]
     if settings := [_noted(f"  {k}: {_yaml(v)}", doubts.get(k, "")) for k, v in format.items() if v or v is False]:
         lines += ["format:", *settings]
-    lines.append("columns:")
+    lines.append(_noted("columns:", doubts.get("columns", "")))
     for name, guess in zip(rows.column_names, guesses, strict=True):
         more = f", format: {_yaml(guess.format)}" if guess.format else ""
         lines.append(_noted(f"  - {{name: {_yaml(name)}, type: {_yaml(guess.type)}{more}}}", guess.doubt))
@@ -82,11 +89,13 @@ def _format_of(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
         return {"type": "parquet" if start.startswith(b"PAR1") else "xlsx"}, {}
     if len(start) > 2**19 and b"\0" not in start:  # where it may end within a character
         start = start[: start.rfind(b"\n") + 1]
-    if not (found := charset_normalizer.from_bytes(start, preemptive_behaviour=False).best()):
+    if not (found := charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()):
         raise FileError("is not text in any usual encoding.")
     text, encoding = str(found).lstrip("\ufeff"), None if found.encoding in ("ascii", "utf_8") else found.encoding
     doubts = {"encoding": "a guess, so look at the text with `towpath preview`"}
-    if re.match(r'\s*\{\s*"', text):
+    if re.match(r"\s*\[\s*\{", text):
+        raise FileError("is a JSON array. Save it as JSON Lines, with one object on each line.")
+    if re.match(r'\s*\{\s*"', text) or {".jsonl", ".ndjson"} & set(path.suffixes):
         return {"type": "jsonl", "encoding": encoding}, doubts
     lines = text.splitlines(keepends=True)[:200]
     layouts = [_layout(lines, delimiter) for delimiter in DELIMITERS]
@@ -101,10 +110,10 @@ def _layout(lines: list[str], delimiter: str) -> tuple[tuple[int, int], str, int
     reader, rows, line = csv.reader(lines, delimiter=delimiter), [], 0
     with suppress(csv.Error):
         for cells in reader:
-            rows += [(line, len(cells), sum(bool(cell.strip()) for cell in cells))] * any(cells)
+            rows += [(line, len(cells), 1 + sum(bool(cell.strip()) for cell in cells[1:]))] * any(cells)
             line = reader.line_num
     width, count = max(Counter(each[1] for each in rows).items(), key=lambda each: each[::-1], default=(1, 0))
-    first = next((at for at, size, filled in rows if size == width and (filled > 1 or width == 1)), 0)
+    first = next((at for at, size, filled in rows if size == width and 2 * filled > width), 0)
     return (count * (width > 1), width), delimiter, first
 
 
@@ -118,16 +127,18 @@ def _sample(path: Path, format: dict[str, Any]) -> pa.Table:
 
 
 def _guesses(rows: pa.Table, spelling: Spelling) -> list[Guess]:
-    return [guess_type(name, whole(rows[name]), spelling) for name in rows.column_names]
+    return [
+        guess_type(name, whole(column), spelling) for name, column in zip(rows.column_names, rows.columns, strict=True)
+    ]
 
 
-def _starts_with_names(rows: pa.Table) -> bool:
-    """Unless the first row's cells have the types of those below them."""
-    below, spelling = _guesses(rows, Spelling()), Spelling(null_values=_NULLS)
-    typed = [(name, guess.type) for name, guess in zip(rows.column_names, below, strict=True) if guess.type != "string"]
-    return not typed or any(
-        guess_type(name, pa.array([name]), spelling).type == "string" and not name.isdecimal() for name, _ in typed
-    )
+def _are_names(first: list[str], below: pa.Table) -> bool | None:
+    """Unless they have the types of the cells below them. None where all is text, so that nothing tells."""
+    spelling = Spelling(null_values=_NULLS + _MAYBE_NULLS)
+    typed = [cell for cell, guess in zip(first, _guesses(below, spelling), strict=True) if guess.type != "string"]
+    if not (typed := [cell for cell in typed if cell not in ("", *spelling.null_values)]):
+        return None
+    return any(guess_type("", pa.array([cell]), spelling) == Guess() and not cell.isdecimal() for cell in typed)
 
 
 def _spelling(rows: pa.Table, is_text: bool) -> Spelling:
@@ -136,11 +147,16 @@ def _spelling(rows: pa.Table, is_text: bool) -> Spelling:
     def score(spelling: Spelling) -> int:
         return sum(2 * (guess.type != "string") or "mark" in guess.doubt for guess in _guesses(rows, spelling))
 
-    present = [
-        each for each in _NULLS + _MAYBE_NULLS if any(pc.any(pc.equal(column, each)).as_py() for column in rows.columns)
-    ]
-    sure = Spelling(null_values=tuple(each for each in present if each in _NULLS))
-    choices = [sure, Spelling(null_values=tuple(present))][: 1 + (len(present) > len(sure.null_values))]
-    return max(
-        (replace(each, decimal=d, thousands=t) for each in choices for d, t in _MARKS[: 5 if is_text else 1]), key=score
-    )
+    def holders(text: str) -> list[int]:
+        return [at for at, column in enumerate(rows.columns) if pc.any(pc.equal(column, text)).as_py()]
+
+    def is_null(text: str, marks: Spelling) -> bool:
+        """NA is also a country, so it must stand in no column of text."""
+        if text in _NULLS or not holders(text):
+            return bool(holders(text))
+        lenient = replace(marks, null_values=_NULLS + _MAYBE_NULLS)
+        return all(guess.type != "string" for guess in _guesses(rows.select(holders(text)), lenient))
+
+    marks = [Spelling(decimal=decimal, thousands=thousands) for decimal, thousands in _MARKS[: 5 if is_text else 1]]
+    choices = [replace(each, null_values=tuple(t for t in _NULLS + _MAYBE_NULLS if is_null(t, each))) for each in marks]
+    return max(choices, key=score)

@@ -71,6 +71,24 @@ def faithful(node: exp.Expr) -> str | None:
             return f"({_part(this)}[IF({place} NOT BETWEEN 1 AND len({_part(this)}), {outside}, {place})])"
         case exp.String() if zone:
             raise refusal(node.sql("bigquery"))
+        case exp.Mul() | exp.Add() if this.is_int and (isinstance(node, exp.Mul) or node.expression.is_int):
+            return f"CAST({this.name} AS BIGINT) {'*' if isinstance(node, exp.Mul) else '+'} {_part(node.expression)}"
+        case exp.DateFromUnixDate():
+            return f"CAST({duckdb_sql(node)} AS DATE)"
+        case exp.DateDiff() if node.text("unit").upper() in ("DAY", "HOUR", "MINUTE", "SECOND") and not this.is_string:
+            # Between instants it counts whole units, not the boundaries crossed.
+            whole = (
+                f"date_sub('{node.text('unit')}', {_part(node.expression)}::TIMESTAMPTZ, {_part(this)}::TIMESTAMPTZ)"
+            )
+            return f"IF(typeof({duckdb_sql(this)}) = 'TIMESTAMP WITH TIME ZONE', {whole}, {duckdb_sql(node)})"
+        case exp.IgnoreNulls() if isinstance(this, exp.ArrayAgg) and isinstance(limit := this.this, exp.Limit):
+            value = limit.this.this if isinstance(limit.this, exp.Order) else limit.this
+            values = f"array_agg({duckdb_sql(limit.this)}) FILTER (WHERE {_part(value)} IS NOT NULL)"
+            return f"(({values})[1:{duckdb_sql(limit.expression)}])"
+        case exp.Extract() if not isinstance(this, exp.Var | exp.Literal):  # a week that starts on another day
+            if not (week := {"SUNDAY": "%U", "MONDAY": "%W"}.get(this.name.upper())):
+                raise refusal(node.sql("bigquery"))
+            return f"CAST(strftime({_part(node.expression)}, '{week}') AS BIGINT)"
         case exp.CountIf():
             return f"COUNT(IF({_part(this)}, 1, NULL))"
         case exp.Extract() if part := _EXTRACTS.get(node.name.upper()):
@@ -90,7 +108,8 @@ def faithful(node: exp.Expr) -> str | None:
             parsed = f"strptime({_part(this)}, {_format(node)})"
             return f"timezone({_part(zone)}, {parsed})" if zone else f"{parsed}::TIMESTAMPTZ"
         case exp.TimeToStr():
-            format = _format(node)
+            if "%z" in (format := _format(node)).lower():  # which DuckDB would give for UTC
+                raise refusal(node.sql("bigquery"))
             return f"strftime(timezone({_part(zone)}, {_part(this.this)}::TIMESTAMPTZ), {format})" if zone else None
         case exp.ArrayAgg() if isinstance(this, exp.Limit) and not isinstance(
             node.parent, exp.Window | exp.IgnoreNulls
