@@ -152,3 +152,9 @@ def test_operations_variables_and_descriptions(project, warehouse):
     project.run("--date", "2026-01-05")
     assert warehouse.rows() == [("0105!",)]
     assert warehouse.sql("SELECT comment FROM duckdb_columns() WHERE table_name = 't'") == [("It's a day",)]
+
+
+@BOTH
+def test_connect_builds_nothing(project, warehouse):
+    project.models(t='config { type: "table" }\nSELECT 1 AS n')
+    assert (project.towpath("check", "--connect", "--blocks", "blocks.yaml").err, warehouse.columns()) == ("", [])

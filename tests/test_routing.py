@@ -197,3 +197,10 @@ def test_many_files_that_fail_a_check_do_not_keep_a_good_one_out(project, wareho
         project.write(f"landing/t/{at}", f"{at - 3},x\n")
     project.fail()
     assert warehouse.rows("id") == [(1,)]
+
+
+def test_connect_tries_the_queue_and_takes_no_message(project, uploads):
+    route(project)
+    uploads.put("t/a", "1,a\n")
+    assert project.towpath("check", "--connect", "--blocks", "blocks.yaml").err == ""
+    assert project.run().counts == (1, 1, 0, 0)

@@ -137,3 +137,10 @@ def test_what_is_written_reads_back_the_same(project, book, warehouse):
     project.from_tab()
     project.run()
     assert warehouse.rows() == warehouse.sql(query)
+
+
+def test_connect_leaves_the_tab_as_it_is(project, book):
+    book.fill(Report=[["old"]])
+    project.to_tab("SELECT 1 AS n")
+    assert project.towpath("check", "--connect", "--blocks", "blocks.yaml").err == ""
+    assert book.rows("Report") == [["old"]]

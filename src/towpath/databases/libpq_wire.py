@@ -14,16 +14,15 @@ def drain(wire: Any) -> None:
             wire.consume_input()
 
 
-def receive(wire: Any, *, wait: bool) -> None:
-    if wait:
-        select.select([wire.socket], [], [])
+def receive(wire: Any) -> None:
+    select.select([wire.socket], [], [])
     wire.consume_input()
 
 
 def next_result(wire: Any) -> Any:
     drain(wire)
     while wire.is_busy():
-        receive(wire, wait=True)
+        receive(wire)
     result = wire.get_result()
     if result and result.status == ExecStatus.FATAL_ERROR:
         raise psycopg.errors.error_from_result(result)

@@ -1,8 +1,9 @@
 """PostgreSQL as a destination."""
 
 import hashlib
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import psycopg
 import pyarrow as pa
+from psycopg.pq import TransactionStatus
 
 from towpath.databases.base import ForeignKey, TableColumn, Target
 from towpath.databases.libpq_session import LibpqSession
@@ -21,6 +23,7 @@ from towpath.sql import literal
 from towpath.values.arrays import Numbers, plain
 from towpath.values.types import is_native, native
 
+_SPARE_SECONDS = 5
 _PROGRESS_BYTES = 100_000_000
 # A domain counts as the type that it is built on.
 _COLUMNS = """
@@ -53,11 +56,19 @@ class Postgres:
 
     def __init__(self, login: PostgresLogin) -> None:
         self._login = login
+        self._spare: list[tuple[float, ExitStack, psycopg.Connection[Any]]] = []
 
     @contextmanager
     def session(self, target: Target, *, writing: bool = True) -> Iterator["PostgresSession"]:
-        with self._login.connect() as connection:
+        """A connection that has just served is used again, since a new one costs a small table half its time."""
+        ended, holder, connection = self._spare.pop() if self._spare else (0, ExitStack(), None)
+        with holder:
+            if connection is None or time.monotonic() - ended > _SPARE_SECONDS:
+                holder.close()
+                connection = holder.enter_context(self._login.connect())
             yield PostgresSession(self._login, connection, target)
+            if connection.info.transaction_status == TransactionStatus.IDLE:
+                self._spare.append((time.monotonic(), holder.pop_all(), connection))
 
 
 class PostgresSession(LibpqSession):

@@ -58,7 +58,10 @@ class FileSink:
             tab = Workbook(path).tab(tab_name(PurePosixPath(self.key).stem), None, self.timezone)
             return stack.enter_context(tab.draft(columns))
         if kind == "parquet":
-            return Draft(stack.enter_context(parquet.ParquetWriter(path, columns)).write_table, lambda: None)
+            return Draft(
+                stack.enter_context(parquet.ParquetWriter(path, columns, use_dictionary=False)).write_table,
+                lambda: None,
+            )
         file = stack.enter_context(_PACKERS[self.options.compression](stack.enter_context(path.open("wb"))))
         zone = self.timezone if self.options.read_by == "spreadsheets" else None
         delimiter = "\t" if kind == "tsv" else ","

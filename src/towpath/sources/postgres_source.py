@@ -4,13 +4,10 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
-from operator import itemgetter
 from typing import Any
 
 import psycopg
 import pyarrow as pa
-from psycopg.pq import ExecStatus
 from psycopg.types.string import TextLoader
 from pyarrow import csv
 
@@ -125,20 +122,22 @@ class PostgresSnapshot(_LibpqSnapshot):
         wire = self._connection.pgconn
         with self._login.errors(f"Reading {label}"):
             wire.send_query(f"COPY ({sql}\n) TO STDOUT (FORMAT {format})".encode())
-            rows, pieces, held = iter(partial(wire.get_copy_data, 1), None), [], 0
             next_result(wire)
+            next_row, rows = wire.get_copy_data, bytearray()
             while True:
-                # Those that have arrived. An empty one stands for both "no more yet" and "no more".
-                pieces.append(b"".join(map(itemgetter(1), takewhile(itemgetter(1), rows))))
-                if next_result(wire).status != ExecStatus.COPY_OUT:
+                length, row = next_row(1)
+                if length > 0:
+                    rows += row
+                elif length:
                     break
-                if (held := held + len(pieces[-1])) >= size:
-                    yield b"".join(pieces)
-                    pieces, held = [], 0
-                receive(wire, wait=bool(pieces) and not pieces[-1])
-            next_result(wire)
-        if rest := b"".join(pieces):
-            yield rest
+                elif len(rows) >= size:
+                    yield bytes(rows)
+                    rows.clear()
+                else:
+                    receive(wire)
+            only_result(wire)
+        if rows:
+            yield bytes(rows)
 
 
 def _parsed(data: bytes, columns: pa.Schema) -> list[pa.Array]:
