@@ -142,3 +142,16 @@ def test_random_files_match_the_standard_library_across_block_boundaries(tmp_pat
     parts = parts_of(tmp_path, text.getvalue(), max_bad_rows=300, escape="\\" if escaped else None)
     assert [tuple(row.values()) for part in parts for row in part.rows.to_pylist()] == good
     assert [reject.line for part in parts for reject in part.rejects] == bad_lines
+
+
+def test_a_space_after_every_delimiter_is_no_part_of_the_values(tmp_path):
+    assert rows_of(tmp_path, 'id, v\n1, a\n2, "b, c"\n') == [(1, "a"), (2, "b, c")]
+    assert rows_of(tmp_path, "id,v\n1, a\n") == [(1, " a")]
+
+
+def test_a_closing_total_is_not_taken_for_a_row(tmp_path):
+    content = "v,id\na,1\nb,2\nTotal,3\n"
+    with pytest.raises(DataError, match="line 4: the row looks like a total"):
+        rows_of(tmp_path, content)
+    assert rows_of(tmp_path, content, max_bad_rows=1) == [(1, "a"), (2, "b")]
+    assert len(rows_of(tmp_path, content, total_row="keep")) == 3

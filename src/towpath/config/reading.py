@@ -57,6 +57,8 @@ class Format(Model):
     """The mark between groups of digits."""
     sheet: str | None = None
     """The sheet of an xlsx file, where several could be meant."""
+    total_row: Literal["bad", "keep"] = "bad"
+    """What to make of a last row that says Total and holds only numbers, under a header."""
     max_bad_rows: int = Field(0, ge=0, le=1_000_000)
     """Up to this many bad rows in a run are left out and kept in `_towpath.rejects`."""
     max_expansion: int = Field(200, ge=1)

@@ -20,6 +20,7 @@ class Start:
     delimiter: str
     offset: int  # of the first record after the header
     header: list[str]
+    is_spaced: bool = False  # whether a space follows each delimiter, as part of it
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,11 @@ def find_start(head: bytes, reading: Reading) -> Start | None:
         return Start(reading.by_position(len(line.cells)), line.delimiter, offsets[line.first], [])
     if not reading.columns and any("\ufffd" in cell for cell in line.cells):
         raise wrong_encoding(format, line.first + 1)
-    return Start(reading.by_name(line.cells, line.first + 1), line.delimiter, offsets[line.after], line.cells)
+    gaps, top = len(line.cells) - 1, [lines[line.first], *lines[line.after : line.after + 1]]
+    is_spaced = gaps > 0 and all(each.count(f"{line.delimiter} ") >= gaps for each in top)
+    return Start(
+        reading.by_name(line.cells, line.first + 1), line.delimiter, offsets[line.after], line.cells, is_spaced
+    )
 
 
 def _rows(lines: list[str], delimiter: str, reading: Reading) -> Iterator[_Line]:

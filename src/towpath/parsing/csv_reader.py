@@ -57,7 +57,8 @@ class CsvReader:
             raise row_too_long(1)
         if not (start := find_start(data, self._reading)):
             return
-        self._layout, self._dialect = start.layout, Dialect.of(self._format, start.delimiter)
+        format = self._format.model_copy(update={"trim": True}) if start.is_spaced else self._format
+        self._layout, self._dialect = start.layout, Dialect.of(format, start.delimiter)
         self._header = start.header
         offset, data = start.offset, data[start.offset :]
         rest, finished = b"", False

@@ -13,7 +13,7 @@ from towpath.conveyor import in_order
 from towpath.errors import DataError, StalePlanError
 from towpath.parsing.csv_reader import CsvReader
 from towpath.parsing.layout import Reading
-from towpath.parsing.raw import BadRow, Reader, Rows, typed
+from towpath.parsing.raw import BadRow, Reader, Rows, typed, without_total
 from towpath.parsing.streams import FileError
 from towpath.parts import Part, Reject, part_sizes
 from towpath.stores.base import Fetched
@@ -124,9 +124,12 @@ class Parser:
         yield self._part(pile, rejects, last=True)
 
     def _jobs(self, files: list[_File]) -> Iterator[Callable[[], tuple[_File, Rows]]]:
+        format = self._reading.format
+        may_have_total = format.total_row == "bad" and format.header and format.type in ("csv", "xlsx")
+
         def job(file: _File, stretch: Callable[[], Rows]) -> tuple[_File, Rows]:
             try:
-                return file, typed(stretch(), self._reading.format.max_bad_rows)
+                return file, typed(without_total(stretch()) if may_have_total else stretch(), format.max_bad_rows)
             except FileError as error:
                 raise file.named(error) from None
 

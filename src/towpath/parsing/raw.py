@@ -1,6 +1,7 @@
 """What every format's reader gives, and how that becomes typed rows."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -14,6 +15,8 @@ from towpath.parsing.streams import MAX_FIELD_BYTES
 from towpath.values.arrays import Numbers, flags, only
 from towpath.values.convert import convert, misfit
 from towpath.values.types import standard
+
+_TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "合計", "総計", "합계", "총계", "合计", "总计"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,18 @@ class Reader(Protocol):
 
 def without_nulls(text: pa.Array, null_values: Sequence[str]) -> pa.Array:
     return only(text, pc.invert(pc.is_in(text, pa.array(null_values)))) if null_values else text
+
+
+def without_total(raw: Rows) -> Rows:
+    """A spreadsheet's closing total would double every sum."""
+    if not len(raw.records) or len(raw.columns) < 2:
+        return raw
+    cells = [text for column in raw.columns if (text := (column[-1].as_py() or "").strip())]
+    words = [cell for cell in cells if not re.fullmatch(r"-?\d[\d.,]*", cell)]
+    if len(words) != 1 or len(cells) == 1 or words[0].rstrip(":").casefold() not in _TOTALS:
+        return raw
+    cause = "the row looks like a total of those above it. Remove it, or set `format.total_row: keep`"
+    return raw.without(raw.records == raw.records[-1], [BadRow(int(raw.records[-1]), cause)])
 
 
 def typed(raw: Rows, most_bad: int) -> Rows:
