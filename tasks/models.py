@@ -1,6 +1,7 @@
 import datetime as dt
 import logging
 from pathlib import Path
+from typing import Any
 
 from prefect import task
 from prefect.assets import materialize
@@ -62,5 +63,6 @@ def build(builder: Builder, step: Step) -> Outcome:
 def submitted(
     builder: Builder, step: Step, database: str, upstream: list[PrefectFuture[Outcome]]
 ) -> PrefectFuture[Outcome]:
-    named = making(build, asset(database, str(step)), [asset(database, str(each)) for each in step.action.needs])
-    return named.submit(builder, step, wait_for=upstream, return_state=False)
+    named: Any = making(build, asset(database, str(step)), [asset(database, str(each)) for each in step.action.needs])
+    future: PrefectFuture[Outcome] = named.submit(builder, step, wait_for=upstream)
+    return future
