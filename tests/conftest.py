@@ -162,6 +162,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("warehouse", marker.args or DESTINATIONS, indirect=True)
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on the tests' names, and compressed bytes hold the time at which they were made."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_addoption(parser):
     parser.addoption("--heavy", action="store_true", help="also run the slow tests: Kubernetes, the browser, faults")
 
