@@ -3,8 +3,6 @@
 import datetime as dt
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from prefect import flow
 
@@ -14,6 +12,7 @@ from towpath.flows.staging import stage_files
 from towpath.parsing.parser import Parser
 from towpath.planning.bundles import Plan
 from towpath.publishing.publication import Publication
+from towpath.scratch import scratch_folder
 from towpath.summary import Outcome, Summary
 from towpath.tasks.files_job import FilesJob
 from towpath.tasks.plan import plan
@@ -39,14 +38,14 @@ def load_files(date: dt.date | None = None, full_refresh: bool = False, *, pipel
 
 
 def _load_day(job: FilesJob, catching_up: bool, can_share: bool) -> Outcome:
-    with TemporaryDirectory(prefix="towpath-") as folder:
-        planned = plan(job, Path(folder), catching_up)
+    with scratch_folder() as folder:
+        planned = plan(job, folder, catching_up)
         if planned.outcome:
             return planned.outcome
         if can_share and min(job.pipeline.shards, len(planned.objects)) > 1:
             return _load_in_shards(job, planned)
         with job.load.begin(planned.record, planned.notes) as publication:
-            stage_files(job, planned, Parser(job.reading(planned.record)), publication, Path(folder))
+            stage_files(job, planned, Parser(job.reading(planned.record)), publication, folder)
             return published(job, publication, job.planner.fingerprint(publication.sources))
 
 

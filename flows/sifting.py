@@ -5,14 +5,13 @@ can show, such as a failed check, are found by halving.
 """
 
 from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from towpath.errors import CheckError, DataError, TowpathError, listed
 from towpath.flows.run import Run
 from towpath.flows.staging import stage_files
 from towpath.parsing.parser import Parser
 from towpath.planning.bundles import Plan
+from towpath.scratch import scratch_folder
 from towpath.stores.base import StoredObject
 from towpath.summary import Outcome
 from towpath.tasks.common import persisting
@@ -67,14 +66,14 @@ class _Attempt:
 
     def __call__(self) -> Outcome:
         job = self.job
-        with TemporaryDirectory(prefix="towpath-") as folder:
-            self.planned = planned = plan_uploads(job, Path(folder))
+        with scratch_folder() as folder:
+            self.planned = planned = plan_uploads(job, folder)
             if planned.outcome:
                 return planned.outcome
             try:
                 with job.load.begin(planned.record, planned.notes) as publication:
                     parser = Parser(job.reading(planned.record), each_file=True)
-                    stage_files(job, planned, parser, publication, Path(folder))
+                    stage_files(job, planned, parser, publication, folder)
                     return published(job, publication)
             except DataError:
                 if self._screens and len(planned.objects) > 1:

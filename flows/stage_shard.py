@@ -2,8 +2,6 @@
 
 import datetime as dt
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from prefect import flow
 
@@ -17,6 +15,7 @@ from towpath.publishing.delivery import Origin
 from towpath.publishing.publication import Load
 from towpath.publishing.record import Record
 from towpath.publishing.shards import Shard
+from towpath.scratch import scratch_folder
 from towpath.tasks.common import persisting, tell
 from towpath.tasks.files_job import FilesJob
 from towpath.tasks.job import Adapters
@@ -37,9 +36,9 @@ def stage_shard(pipeline: LoadFiles, date: dt.date, share: str) -> None:
 
 def _stage(job: FilesJob, share: str) -> None:
     assert isinstance(job.load, Load)
-    with TemporaryDirectory(prefix="towpath-") as folder, Shard(job.load, share) as shard:
+    with scratch_folder() as folder, Shard(job.load, share) as shard:
         try:
-            stage_files(job, Plan(Record(), shard.objects()), Parser(job.reading(Record())), shard, Path(folder))
+            stage_files(job, Plan(Record(), shard.objects()), Parser(job.reading(Record())), shard, folder)
         except StalePlanError as error:  # only the parent can plan again
             raise DataError(f"{STALE} {error}") from None
         tell(f"Staged {shard.publish().written:,} rows.")

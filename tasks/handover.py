@@ -1,6 +1,6 @@
-"""A task that hands finished parts to the flow while it goes on reading."""
+"""A task that hands finished parts to the next while it goes on reading."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
 from prefect.futures import PrefectFuture
@@ -17,14 +17,19 @@ class Handover(Conveyor[Part]):
                     return
 
 
-def handed_over(submit: Callable[[Handover], PrefectFuture[None]]) -> Generator[Part, None, None]:
-    """The task's parts. If it fails this raises, so that some of the rows can never pass for all of them."""
-    handover = Handover()
-    future = submit(handover)
-    future.add_done_callback(lambda _: handover.close())
-    try:
-        yield from handover
-    finally:
-        handover.close()
-        future.wait()
-    future.result()
+class Parts:
+    """A running task's parts. If it fails, reading them raises, so some of the rows can never pass for all of them."""
+
+    def __init__(self, label: object, submit: Callable[[Handover], PrefectFuture[None]]) -> None:
+        self.label = label
+        self._handover = Handover()
+        self._future = submit(self._handover)
+        self._future.add_done_callback(lambda _: self._handover.close())
+
+    def __iter__(self) -> Iterator[Part]:
+        yield from self._handover
+        self._future.result()
+
+    def close(self) -> None:
+        self._handover.close()
+        self._future.wait()

@@ -1,13 +1,10 @@
-from collections.abc import Generator
-
 from prefect import task
 
 from towpath.parsing.parser import Parser
-from towpath.parts import Part
 from towpath.planning.bundles import Bundle
 from towpath.planning.queries import QueryPlan
 from towpath.tasks.common import STEP
-from towpath.tasks.handover import Handover, handed_over
+from towpath.tasks.handover import Handover, Parts
 from towpath.tasks.sheet_job import SheetJob
 
 
@@ -18,8 +15,8 @@ def parse(parser: Parser, bundle: Bundle, handover: Handover) -> None:
     handover.send(parser.parts(bundle.files))
 
 
-def parsed(parser: Parser, bundle: Bundle) -> Generator[Part, None, None]:
-    return handed_over(lambda handover: parse.submit(parser, bundle, handover))
+def parsed(parser: Parser, bundle: Bundle) -> Parts:
+    return Parts(bundle, lambda handover: parse.submit(parser, bundle, handover))
 
 
 @task(**STEP, name="parse", task_run_name="parse {job.tab}")
@@ -28,5 +25,5 @@ def parse_tab(job: SheetJob, planned: QueryPlan, handover: Handover) -> None:
     handover.send(job.parts(job.reading(planned.record)))
 
 
-def parsed_tab(job: SheetJob, planned: QueryPlan) -> Generator[Part, None, None]:
-    return handed_over(lambda handover: parse_tab.submit(job, planned, handover))
+def parsed_tab(job: SheetJob, planned: QueryPlan) -> Parts:
+    return Parts(job.tab, lambda handover: parse_tab.submit(job, planned, handover))

@@ -1,15 +1,13 @@
-from collections.abc import Generator
 from functools import partial
 from typing import Any
 
 from prefect import task
 
-from towpath.parts import Part
 from towpath.publishing.delivery import Publishing
 from towpath.publishing.publication import Publication
 from towpath.sources.reading import Selection
 from towpath.tasks.common import STEP, tell
-from towpath.tasks.handover import Handover, handed_over
+from towpath.tasks.handover import Handover, Parts
 from towpath.tasks.query_job import QueryJob
 
 
@@ -20,8 +18,8 @@ def query(job: QueryJob, selection: Selection, handover: Handover) -> None:
     handover.send(selection.parts(job.steps.filters, to_postgres=job.is_to_postgres))
 
 
-def queried(job: QueryJob, selection: Selection) -> Generator[Part, None, None]:
-    return handed_over(lambda handover: query.submit(job, selection, handover))
+def queried(job: QueryJob, selection: Selection) -> Parts:
+    return Parts(selection.label, lambda handover: query.submit(job, selection, handover))
 
 
 @task(**STEP, task_run_name="pipe {rows.label}")

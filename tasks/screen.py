@@ -1,11 +1,9 @@
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 from prefect import task
 
 from towpath.errors import DataError
 from towpath.parsing.parser import Parser
 from towpath.planning.bundles import Plan
+from towpath.scratch import scratch_folder
 from towpath.stores.base import StoredObject, fetch
 from towpath.tasks.common import STEP
 from towpath.tasks.route_job import RouteJob
@@ -17,9 +15,9 @@ def screen(job: RouteJob, planned: Plan) -> dict[str, DataError]:
     reading = job.reading(planned.record)
 
     def fault_in(listed: StoredObject) -> DataError | None:
-        with TemporaryDirectory(prefix="towpath-") as folder:
+        with scratch_folder() as folder:
             try:
-                for part in Parser(reading).parts([fetch(job.store, listed, Path(folder))]):
+                for part in Parser(reading).parts([fetch(job.store, listed, folder)]):
                     job.filters.apply(part)
             except DataError as error:
                 return error

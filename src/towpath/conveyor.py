@@ -1,10 +1,12 @@
 """Handing finished things from one thread to the next, a few at a time."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -46,11 +48,18 @@ class Conveyor(Generic[T]):
             yield item
 
 
+def _give_way() -> None:
+    """To the steps that have one thread each, which would otherwise fall behind and leave a core idle."""
+    if sys.platform == "linux":  # where it is the thread's priority, not the process's
+        with suppress(OSError):
+            os.nice(4)
+
+
 def in_order(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
     """Run the jobs on several threads, only a few ahead of the reader. Errors come in the jobs' order too."""
     running: deque[Future[T]] = deque()
     waiting = iter(jobs)
-    with ThreadPoolExecutor(WORKERS) as pool:
+    with ThreadPoolExecutor(WORKERS, initializer=_give_way) as pool:
         while True:
             try:
                 running.append(pool.submit(next(waiting)))

@@ -8,13 +8,14 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from towpath.config.filters import Filter, leading_projection
 from towpath.errors import counted
 from towpath.values.arrays import Numbers
 
 
-def part_sizes() -> Iterator[int]:
-    """In bytes. Small at first, so that loading starts early; then large, since each part costs a task run or two."""
-    return chain([8 * 2**20, 24 * 2**20], repeat(56 * 2**20))
+def part_sizes(filters: Sequence[Filter]) -> Iterator[int]:
+    """In bytes. Small ones start the load early and reuse their memory, but each costs a task run if it is filtered."""
+    return chain([8 * 2**20], repeat((56 if filters[leading_projection(filters) :] else 16) * 2**20))
 
 
 @dataclass(frozen=True)

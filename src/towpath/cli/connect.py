@@ -3,8 +3,6 @@
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from towpath.blocks import resolve
 from towpath.config.build_models import BuildModels
@@ -19,6 +17,7 @@ from towpath.planning.queries import Occasion
 from towpath.publishing.delivery import Origin
 from towpath.publishing.publication import Load
 from towpath.publishing.rehearsal import rehearse
+from towpath.scratch import scratch_folder
 from towpath.sources.reading import Snapshots
 from towpath.stores.base import Store, fixed_start
 from towpath.tasks.job import Adapters, Job
@@ -64,8 +63,8 @@ def _try_source(pipeline: AnyPipeline, origin: Origin, adapters: Adapters) -> No
 
 def _try_reading(store: Store, path: str) -> None:
     if found := [each for each in islice(store.list(fixed_start(path)), 1_000) if each.size]:
-        with TemporaryDirectory(prefix="towpath-") as folder:
-            store.fetch(min(found, key=lambda each: each.size), Path(folder, "file"))
+        with scratch_folder() as folder:
+            store.fetch(min(found, key=lambda each: each.size), folder / "file")
 
 
 def _try_destination(job: Job) -> None:
@@ -74,9 +73,8 @@ def _try_destination(job: Job) -> None:
             job.adapters.workbook(name).check()
         case FileDestination(store=name):
             store, key = job.adapters.store(name), job.target.name[: job.target.name.rfind("/") + 1] + ".towpath-check"
-            with TemporaryDirectory(prefix="towpath-") as folder:
-                (file := Path(folder, "file")).touch()
-                store.put(key, file)
+            with store.writing(key):
+                pass
             store.delete(key)
         case TableDestination():
             assert isinstance(job.load, Load)

@@ -5,8 +5,6 @@ from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from towpath.cli.prefect_api import source_of_blocks
 from towpath.cli.show import show_rows
@@ -26,6 +24,7 @@ from towpath.planning.files import source_objects
 from towpath.planning.queries import Occasion
 from towpath.publishing.delivery import Origin
 from towpath.publishing.record import Record
+from towpath.scratch import scratch_folder
 from towpath.sources.reading import Snapshots
 from towpath.stores.base import StoredObject, fetch, matching, selector
 from towpath.tasks.files_job import FilesJob
@@ -108,8 +107,8 @@ def _show_files(job: FilesJob | RouteJob, found: list[StoredObject], most: int) 
     """The start of the first file that has rows."""
     reading = _lenient(job)
     for each in found[:_MOST_FILES]:
-        with TemporaryDirectory(prefix="towpath-") as folder:
-            with closing(Parser(reading, sample=True).parts([fetch(job.store, each, Path(folder))])) as parts:
+        with scratch_folder() as folder:
+            with closing(Parser(reading, sample=True).parts([fetch(job.store, each, folder)])) as parts:
                 part = next(parts)
             if part.read or each is found[:_MOST_FILES][-1]:
                 _show(job, part, most, job.reading(Record()).format.max_bad_rows)

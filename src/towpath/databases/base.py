@@ -8,10 +8,12 @@ from typing import Protocol
 import pyarrow as pa
 
 from towpath.config.destinations import Destination, TableDestination
+from towpath.errors import DataError
 from towpath.values.arrays import Numbers
 from towpath.values.types import NUMBER, SIZED_NUMBER
 
 Refusal = Callable[[int], Exception]
+LEFTOVER_SECONDS = 2 * 86_400  # after which staging is taken to be that of a killed run
 SHARED = "shard_"  # how a shared table's name starts. The time that it was named comes next.
 
 
@@ -145,6 +147,14 @@ class Session(Protocol):
         """Where one of these numbers itself, keep it from handing out the numbers that were loaded."""
 
     def commit(self) -> None: ...
+
+
+def refuse_other_count(session: Session, stage: str, rows: int) -> None:
+    """For rows that reach their stage by way of something else, so that a gap or a double cannot pass unseen."""
+    session.refuse(
+        f"SELECT ABS(COUNT(*) - {rows}) FROM {stage}",
+        lambda gap: DataError(f"{session.key}: {rows:,} rows were sent to staging, but its count is off by {gap:,}."),
+    )
 
 
 class Database(Protocol):

@@ -12,9 +12,9 @@ from pyarrow import parquet
 
 from towpath.databases.bigquery_jobs import REQUEST, Jobs
 from towpath.databases.bigquery_types import schema_field
-from towpath.databases.parquet_staging import parquet_writer
 from towpath.errors import TowpathError
 from towpath.google_errors import google_errors
+from towpath.parquet import parquet_writer
 from towpath.values.arrays import plain_table
 
 # A table takes 1,500 load jobs a day and five in ten seconds, so many parts share one.

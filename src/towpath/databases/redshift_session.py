@@ -6,8 +6,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 import numpy as np
@@ -16,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towpath.config.destinations import STATE_SCHEMA
-from towpath.databases.base import ForeignKey, TableColumn, Target, usual_column
+from towpath.databases.base import LEFTOVER_SECONDS, ForeignKey, TableColumn, Target, refuse_other_count, usual_column
 from towpath.databases.libpq_session import LibpqSession
-from towpath.databases.parquet_staging import parquet_writer
 from towpath.databases.postgres_login import PostgresLogin
 from towpath.databases.postgres_types import arrow_type, longer_than, size, sql_type, unsized
 from towpath.errors import TowpathError
+from towpath.parquet import parquet_writer
 from towpath.sql import literal
 from towpath.stores.s3 import S3Store
 from towpath.values.arrays import Numbers, flags, plain, whole
@@ -32,7 +30,6 @@ from towpath.values.types import TYPES, is_native, native
 MOST_BYTES = 65_535
 _TEXT = f"character varying({MOST_BYTES})"  # TEXT would mean 256 bytes
 _FOLDER = ".towpath/redshift/"  # hidden, so that no pipeline takes these files for uploads
-_LEFTOVER_SECONDS = 2 * 86_400
 _FROM_STAGED = {
     "timestamp with time zone": "{} AT TIME ZONE 'UTC'",
     "time without time zone": "CAST({} AS TIME)",
@@ -59,6 +56,7 @@ class _Upload:
     table: str
     columns: pa.Schema
     files: dict[str, int] = field(default_factory=dict)  # and their sizes
+    rows: int = 0
 
 
 class RedshiftSession(LibpqSession):
@@ -134,16 +132,16 @@ class RedshiftSession(LibpqSession):
             self.flush()
         self._upload = self._upload or _Upload(table, rows.schema)
         staged = _staged(rows)
-        with NamedTemporaryFile() as file:
+        key = self._new_key("parquet")
+        with self._warehouse.staging.writing(key) as file:
             with parquet_writer(file, staged.schema) as writer:
                 writer.write_table(staged)
-            self._upload.files[self._put(file, "parquet")] = file.tell()
+            self._upload.files[self._warehouse.staging.root + key] = file.tell()
+        self._upload.rows += len(rows)
 
-    def _put(self, file: Any, ending: str) -> str:
-        file.flush()
+    def _new_key(self, ending: str) -> str:
         self._keys.append(f"{_FOLDER}{int(time.time())}-{uuid.uuid4().hex}.{ending}")
-        self._warehouse.staging.put(self._keys[-1], Path(file.name))
-        return self._warehouse.staging.root + self._keys[-1]
+        return self._keys[-1]
 
     def flush(self) -> None:
         """A COPY of Parquet goes by position and converts nothing, so it fills a table made to match."""
@@ -152,14 +150,15 @@ class RedshiftSession(LibpqSession):
             return
         # A manifest, because COPY takes a bare path for a prefix.
         files = [{"url": url, "mandatory": True, "meta": {"content_length": n}} for url, n in upload.files.items()]
-        with NamedTemporaryFile("w") as file:
-            json.dump({"entries": files}, file)
-            manifest = self._put(file, "manifest")
+        with self._warehouse.staging.writing(key := self._new_key("manifest")) as file:
+            file.write(json.dumps({"entries": files}).encode())
+        manifest = self._warehouse.staging.root + key
         stage, role = self.scratch(_staged(upload.columns.empty_table()).schema), self._warehouse.iam_role
         self.execute(
             f"COPY {stage} FROM {self.literal(manifest)} IAM_ROLE {role if role == 'default' else self.literal(role)} "
             "FORMAT AS PARQUET MANIFEST"
         )
+        refuse_other_count(self, stage, upload.rows)
         names = [self.quote(name) for name in upload.columns.names]
         values = [self._unstaged(name, type) for name, type in zip(names, upload.columns.types, strict=True)]
         self.execute(f"INSERT INTO {upload.table} ({', '.join(names)}) SELECT {', '.join(values)} FROM {stage}")
@@ -176,7 +175,7 @@ class RedshiftSession(LibpqSession):
             for key in self._keys:
                 staging.delete(key)
             for each in list(staging.list(_FOLDER)) if self._keys else ():
-                if each.key < f"{_FOLDER}{int(time.time()) - _LEFTOVER_SECONDS}":
+                if each.key < f"{_FOLDER}{int(time.time()) - LEFTOVER_SECONDS}":
                     staging.delete(each.key)
 
 

@@ -7,10 +7,8 @@ from collections.abc import Collection, Mapping
 import pyarrow as pa
 
 from towpath.config.destinations import STATE_SCHEMA
-from towpath.databases.base import SHARED, Refusal, TableColumn, usual_column
+from towpath.databases.base import LEFTOVER_SECONDS, SHARED, Refusal, TableColumn, usual_column
 from towpath.sql import literal, quoted
-
-_LEFTOVER_SECONDS = 2 * 86_400
 
 
 class TransactionalSession(ABC):
@@ -74,7 +72,7 @@ class TransactionalSession(ABC):
         return self.state(name)
 
     def unshare(self, stem: str) -> None:
-        stale = f"{SHARED}{int(time.time()) - _LEFTOVER_SECONDS}"
+        stale = f"{SHARED}{int(time.time()) - LEFTOVER_SECONDS}"
         for (name,) in self.query(
             f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{STATE_SCHEMA}'"
         ):

@@ -3,28 +3,32 @@
 import bz2
 import codecs
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
+from functools import partial
+from pathlib import PurePosixPath
 from typing import IO
 
 import pyarrow as pa
 from isal import igzip
-from pyarrow import parquet
 
 from towpath.config.destinations import FileDestination
 from towpath.exports.text import csv_lines, json_lines
+from towpath.parquet import parquet_writer
 from towpath.parts import Draft
+from towpath.scratch import scratch_folder
 from towpath.stores.base import Store
 from towpath.values.types import NUMBER, SIZED_NUMBER, portable
 
 _PACKERS: dict[str, Callable[[IO[bytes]], IO[bytes]]] = {
-    "": lambda file: file,
     "gz": lambda file: igzip.IGzipFile("", "wb", fileobj=file, mtime=0),  # the same rows give the same bytes
     "bz2": lambda file: bz2.BZ2File(file, "wb"),
-    "zst": lambda file: pa.CompressedOutputStream(file, "zstd"),
+    "zst": lambda file: pa.CompressedOutputStream(open(file.fileno(), "wb", closefd=False), "zstd"),  # noqa: SIM115
 }
+
+
+class _UncommittedError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -39,30 +43,30 @@ class FileSink:
 
     @contextmanager
     def draft(self, columns: pa.Schema) -> Iterator[Draft]:
-        with TemporaryDirectory(prefix="towpath-") as folder, ExitStack() as writing:
-            path = Path(folder, "draft")
-            draft = self._writer(path, columns, writing)
+        with suppress(_UncommittedError), ExitStack() as writing:
+            write = self._writer(writing.enter_context(self.store.writing(self.key)), columns, writing)
+            yield Draft(write, commit=writing.close)
+            raise _UncommittedError  # into whatever a commit has not closed
 
-            def commit() -> None:
+    @contextmanager
+    def _workbook(self, file: IO[bytes], columns: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+        from towpath.sheets.workbook import Workbook, tab_name
+
+        with scratch_folder() as folder:
+            book = Workbook(folder / "draft")
+            with book.tab(tab_name(PurePosixPath(self.key).stem), None, self.timezone).draft(columns) as draft:
+                yield draft.write
                 draft.commit()
-                writing.close()
-                self.store.put(self.key, path)
+            file.write(book.path.read_bytes())
 
-            yield Draft(draft.write, commit)
-
-    def _writer(self, path: Path, columns: pa.Schema, stack: ExitStack) -> Draft:
+    def _writer(self, file: IO[bytes], columns: pa.Schema, stack: ExitStack) -> Callable[[pa.Table], None]:
         kind = self.options.kind
         if kind == "xlsx":
-            from towpath.sheets.workbook import Workbook, tab_name
-
-            tab = Workbook(path).tab(tab_name(PurePosixPath(self.key).stem), None, self.timezone)
-            return stack.enter_context(tab.draft(columns))
+            return stack.enter_context(self._workbook(file, columns))
         if kind == "parquet":
-            return Draft(
-                stack.enter_context(parquet.ParquetWriter(path, columns, use_dictionary=False)).write_table,
-                lambda: None,
-            )
-        file = stack.enter_context(_PACKERS[self.options.compression](stack.enter_context(path.open("wb"))))
+            return partial(stack.enter_context(parquet_writer(file, columns, for_keeps=True)).write_table)
+        if self.options.compression:
+            file = stack.enter_context(_PACKERS[self.options.compression](file))
         zone = self.timezone if self.options.read_by == "spreadsheets" else None
         delimiter = "\t" if kind == "tsv" else ","
         if kind != "jsonl":
@@ -73,4 +77,4 @@ class FileSink:
             for batch in filter(len, rows.to_batches()):
                 file.write(json_lines(batch) if kind == "jsonl" else csv_lines(batch.columns, delimiter, zone))
 
-        return Draft(write, lambda: None)
+        return write

@@ -79,7 +79,7 @@ class Parser:
         self._each_file = each_file
         self._reading = reading
         self._sample = sample
-        self._sizes = part_sizes()
+        self._sizes = part_sizes(reading.filters)
         self._files: list[_File] = []
         self._next_origin = 0
         self._bad_rows = 0

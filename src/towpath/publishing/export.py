@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from towpath.config.destinations import TableDestination
 from towpath.databases.base import Session, TableColumn, Target
@@ -16,6 +14,7 @@ from towpath.publishing.checks import violations
 from towpath.publishing.delivery import Delivery, Publishing
 from towpath.publishing.fitting import Fitting, schema_of
 from towpath.publishing.record import Counts, Record
+from towpath.scratch import scratch_folder
 from towpath.sql import Expression
 from towpath.summary import Outcome
 from towpath.values.names import fold
@@ -49,7 +48,7 @@ class Exportation(Publishing):
 
     @cached_property
     def _scratch(self) -> tuple[Session, Fitting]:
-        folder = Path(self.enter_context(TemporaryDirectory(prefix="towpath-")))
+        folder = self.enter_context(scratch_folder())
         options = TableDestination(database="scratch", table="checks.rows", mode="replace")
         target = Target(options.table, options, self.load.target.timezone)
         session = self.enter_context(DuckDb(DuckDbFile(folder / "scratch.duckdb")).session(target))

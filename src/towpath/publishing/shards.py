@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from towpath.databases.base import SHARED, Session
+from towpath.databases.base import SHARED, Session, refuse_other_count
 from towpath.errors import DataError
 from towpath.parts import Part, Reject
 from towpath.publishing import record as records
@@ -100,6 +100,7 @@ class Sharing:
 
 def _insert(name: str, rows: int, session: Session, table: str, columns: pa.Schema) -> int:
     names = ", ".join(map(session.quote, columns.names))
+    refuse_other_count(session, session.share(name, None), rows)
     session.query(f"INSERT INTO {table} ({names}) {session.overriding} SELECT {names} FROM {session.share(name, None)}")
     return rows
 

@@ -41,7 +41,7 @@ def parts_of(result: Result, label: str, filters: Sequence[Filter] = ()) -> Gene
             each.with_type(SIZED_NUMBER) if each.type == NUMBER and examines(filters, each.name) else each
             for each in fields
         )
-        sizes = part_sizes()
+        sizes = part_sizes(filters)
         pile: list[pa.RecordBatch] = []
         room, first = next(sizes), 0
         for batch in _typed_batches(result, schema, label):

@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 import xxhash
 
@@ -35,8 +36,8 @@ class Store(Protocol):
         Raises StalePlanError if that version is gone.
         """
 
-    def put(self, key: str, file: Path) -> None:
-        """The object appears whole, or stays as it was."""
+    def writing(self, key: str) -> AbstractContextManager[IO[bytes]]:
+        """A file that becomes the object, whole, when the block ends. If the block raises, nothing changes."""
 
     def delete(self, key: str) -> None: ...
 

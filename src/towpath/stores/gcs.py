@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 from google.api_core.exceptions import NotFound, PreconditionFailed
 from google.cloud.storage.exceptions import DataCorruption
@@ -35,12 +36,16 @@ class GcsStore:
             blob.download_to_file(file, raw_download=True, retry=_RETRY)
         return spare
 
-    def put(self, key: str, file: Path) -> None:
-        with google_errors(f"Writing {self.root}{key}"):
-            try:
-                self._bucket.blob(self._folder + key).upload_from_filename(file, retry=_RETRY, timeout=600)
-            except DataCorruption:
-                raise TransientError(f"{key} was damaged on its way to {self.root}.") from None
+    @contextmanager
+    def writing(self, key: str) -> Iterator[IO[bytes]]:
+        with TemporaryFile() as file:
+            yield file
+            blob, size = self._bucket.blob(self._folder + key), file.seek(0, 2)
+            with google_errors(f"Writing {self.root}{key}"):
+                try:
+                    blob.upload_from_file(file, rewind=True, size=size, retry=_RETRY, timeout=600)
+                except DataCorruption:
+                    raise TransientError(f"{key} was damaged on its way to {self.root}.") from None
 
     def delete(self, key: str) -> None:
         with google_errors(f"Deleting {self.root}{key}"):

@@ -3,13 +3,13 @@
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from towpath.errors import DataError, StalePlanError
+from towpath.scratch import scratch_folder
 from towpath.stores.base import StoredObject, file_version
 
 SCHEME = "file://"
@@ -57,9 +57,8 @@ class LocalStore:
             raise DataError(f"{listed.key} cannot be read: permission denied.")
         return path
 
-    def put(self, key: str, file: Path) -> None:
-        with replacing(self._folder / key) as draft, file.open("rb") as content:
-            shutil.copyfileobj(content, draft, 2**20)
+    def writing(self, key: str) -> AbstractContextManager[IO[bytes]]:
+        return replacing(self._folder / key)
 
     def delete(self, key: str) -> None:
         (self._folder / key).unlink(missing_ok=True)
@@ -68,21 +67,20 @@ class LocalStore:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A hidden file beside the path, which takes its place once it is safely on the disk."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.towpath")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with scratch_folder(beside=path) as folder:
+            with (draft := folder / "draft").open("wb") as file:
+                if path.exists():
+                    shutil.copymode(path, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
     except OSError as error:
+        if error.errno is None:  # such as a timeout
+            raise
         raise DataError(f"{path} cannot be written: {error.strerror}.") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def is_vacated(root: str) -> bool:

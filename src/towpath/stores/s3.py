@@ -2,8 +2,10 @@
 
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 from towpath.aws_errors import aws_errors
 from towpath.errors import StalePlanError
@@ -35,10 +37,13 @@ class S3Store:
                 shutil.copyfileobj(reply["Body"], file, 2**20)
         return spare
 
-    def put(self, key: str, file: Path) -> None:
-        # upload_file would hide the error's code in a text.
-        with aws_errors(f"Writing {self.root}{key}"), file.open("rb") as content:
-            self._client.upload_fileobj(content, self._bucket, self._folder + key)
+    @contextmanager
+    def writing(self, key: str) -> Iterator[IO[bytes]]:
+        with TemporaryFile() as file:
+            yield file
+            file.seek(0)
+            with aws_errors(f"Writing {self.root}{key}"):
+                self._client.upload_fileobj(file, self._bucket, self._folder + key)
 
     def delete(self, key: str) -> None:
         with aws_errors(f"Deleting {self.root}{key}"):
