@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from operator import methodcaller
 from pathlib import Path
 
 import msgspec
@@ -12,15 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towpath.errors import listed
+from towpath.parsing.json_objects import Objects, object_in, objects_in
 from towpath.parsing.layout import Field, Layout, Reading
 from towpath.parsing.raw import BadRow, Rows, without_nulls
 from towpath.parsing.streams import MAX_ROW_BYTES, FileError, row_too_long, utf8_blocks, wrong_encoding
-from towpath.values.arrays import Numbers, flags, only
+from towpath.values.arrays import flags
 from towpath.values.names import fold
 from towpath.values.types import TYPES
 
-_Object = dict[str, msgspec.Raw]
-_decode = msgspec.json.Decoder(_Object).decode
 _NOT_AN_OBJECT = "the line is not one JSON object, or is nested too deeply. JSON Lines has a whole object on each line"
 
 
@@ -38,7 +36,7 @@ class JsonLinesReader:
     def _every_key(self) -> list[str]:
         keys: dict[str, str] = {}
         for first, lines in self._chunks():
-            for key in _keys(self._objects(first, lines)[0]):
+            for key in self._objects(first, lines).keys:
                 keys.setdefault(fold(key), key)
         return [key for folded, key in keys.items() if folded]
 
@@ -54,28 +52,18 @@ class JsonLinesReader:
                 yield first, lines
                 first += len(lines)
 
-    def _objects(self, first: int, lines: list[bytes]) -> tuple[list[_Object], Numbers, list[BadRow]]:
+    def _objects(self, first: int, lines: list[bytes]) -> Objects:
         try:
             b"\n".join(lines).decode()
         except UnicodeDecodeError as error:
             raise wrong_encoding(self._reading.format, first + error.object.count(b"\n", 0, error.start)) from None
-        try:
-            return list(map(_decode, lines)), np.arange(len(lines)), []
-        except (msgspec.DecodeError, RecursionError):
-            objects, records, bad = [], [], []
-        for record, line in enumerate(lines):
-            try:
-                if line.strip():
-                    objects.append(_decode(line))
-                    records.append(record)
-            except (msgspec.DecodeError, RecursionError):
-                bad.append(BadRow(record, _NOT_AN_OBJECT))
-        return objects, np.array(records, np.int64), bad
+        return objects_in(lines)
 
     def _parse(self, layout: Layout, header: list[str], first: int, lines: list[bytes]) -> Rows:
-        objects, records, bad = self._objects(first, lines)
+        objects = self._objects(first, lines)
+        records, bad = objects.records, [BadRow(record, _NOT_AN_OBJECT) for record in objects.bad]
         spellings: dict[str, list[str]] = {}
-        for key in _keys(objects):
+        for key in objects.keys:
             spellings.setdefault(fold(key), []).append(key)
         if spellings and spellings.keys().isdisjoint(map(fold, header)):
             raise FileError(f"has none of the keys {listed(header)}. Check `columns`.", line=first)
@@ -88,11 +76,11 @@ class JsonLinesReader:
             if fold(name) not in spellings and (like := lookalikes.get(_letters(name))):
                 raise FileError(f"has no key `{name}`, but has `{like}`. Give that in the column's `from`.", line=first)
         rows = Rows(layout, columns, records, len(lines), bad, ignored)
-        strangers = np.full(len(objects), bool(ignored))
+        strangers = np.full(len(records), bool(ignored))
         for column in columns:
             strangers &= flags(column.is_null())
         for at in np.flatnonzero(strangers):
-            strangers[at] = set(map(fold, objects[at])).isdisjoint(map(fold, header))
+            strangers[at] = set(map(fold, object_in(lines[records[at]]))).isdisjoint(map(fold, header))
         cause = "the object has none of the declared keys"
         return (
             rows.without(strangers, [BadRow(at, cause) for at in records[strangers].tolist()])
@@ -100,10 +88,10 @@ class JsonLinesReader:
             else rows
         )
 
-    def _column(self, objects: list[_Object], keys: list[str], field: Field) -> pa.Array:
+    def _column(self, objects: Objects, keys: list[str], field: Field) -> pa.Array:
         if not keys:
-            return pa.nulls(len(objects), pa.string())
-        found = [_written(objects, key) for key in keys]
+            return pa.nulls(len(objects.records), pa.string())
+        found = list(map(objects.written, keys))
         if len(found) > 1 and np.sum([flags(each.is_valid()) for each in found], axis=0).max() > 1:
             raise FileError(f"an object has `{field.name}` twice, in different letter case. Rename either key.")
         written = pc.coalesce(*found)
@@ -130,13 +118,3 @@ class JsonLinesReader:
 
 def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, fold(name)))
-
-
-def _keys(objects: list[_Object]) -> list[str]:
-    return list(dict.fromkeys(chain.from_iterable(objects)))
-
-
-def _written(objects: list[_Object], key: str) -> pa.Array:
-    joined = b"\n".join(map(methodcaller("get", key, b"null"), objects))
-    written = pc.split_pattern(pa.array([joined], pa.string()), "\n").flatten()
-    return only(written, pc.not_equal(written, "null"))

@@ -13,7 +13,8 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from pymysql.converters import encoders
 
 from towpath.errors import ConfigError, DataError, TransientError
-from towpath.sources.base import FETCH_ROWS, Bound, Result, Snapshot, transposed
+from towpath.sources.base import Bound, Result, Snapshot
+from towpath.sources.mysql_wire import batches
 from towpath.sources.statements import is_ordered_without_limit
 from towpath.values.types import TYPES, decimal
 
@@ -146,8 +147,7 @@ class MySqlSnapshot(Snapshot):
     def _batches(self, sql: str, label: str) -> Generator[Sequence[pa.Array], None, None]:
         with _errors(f"Reading {label}"):
             self._cursor.execute(sql)
-            while rows := self._cursor.fetchmany(FETCH_ROWS):
-                yield transposed(rows, pa.binary())
+            yield from batches(self._cursor.connection)
 
 
 def _type(field: Any) -> pa.DataType:

@@ -1,6 +1,6 @@
 """A query's result as parts."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towpath.config.filters import Filter, columns_after, examines, leading_projection
+from towpath.conveyor import in_order
 from towpath.errors import DataError
 from towpath.parts import Part, part_sizes
 from towpath.sources.base import Result
@@ -63,21 +64,29 @@ def _part(pile: list[pa.RecordBatch], schema: pa.Schema, first: int, label: str,
 
 
 def _typed_batches(result: Result, schema: pa.Schema, label: str) -> Iterator[pa.RecordBatch]:
-    first = 0
-    for arrays in result.batches:
-        columns = []
-        for column in schema:
-            values, misfits = _typed(arrays[result.columns.get_field_index(column.name)], column.type)
-            if len(misfits := np.union1d(misfits, beyond_calendar(values))):
-                is_dated = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
-                why = "; infinity, zero dates and years outside 1 to 9999 do not" * is_dated
-                raise DataError(
-                    f"{_place(label, first + int(misfits[0]))}, column `{column.name}`: the value does not fit "
-                    f"{type_name(column.type)} exactly{why}. Cast it, or make it NULL, in `source.query`."
-                )
-            columns.append(values)
-        yield pa.record_batch(columns, schema)
-        first += len(columns[0])
+    def jobs() -> Iterator[Callable[[], pa.RecordBatch]]:
+        first = 0
+        for arrays in result.batches:
+            wanted = [arrays[result.columns.get_field_index(name)] for name in schema.names]
+            yield partial(_typed_batch, wanted, schema, label, first)
+            first += len(arrays[0])
+
+    return in_order(jobs())
+
+
+def _typed_batch(arrays: Sequence[pa.Array], schema: pa.Schema, label: str, first: int) -> pa.RecordBatch:
+    columns = []
+    for given, column in zip(arrays, schema, strict=True):
+        values, misfits = _typed(given, column.type)
+        if len(misfits := np.union1d(misfits, beyond_calendar(values))):
+            is_dated = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
+            why = "; infinity, zero dates and years outside 1 to 9999 do not" * is_dated
+            raise DataError(
+                f"{_place(label, first + int(misfits[0]))}, column `{column.name}`: the value does not fit "
+                f"{type_name(column.type)} exactly{why}. Cast it, or make it NULL, in `source.query`."
+            )
+        columns.append(values)
+    return pa.record_batch(columns, schema)
 
 
 def _typed(values: pa.Array, type: pa.DataType) -> tuple[pa.Array, Numbers]:
