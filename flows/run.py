@@ -10,14 +10,13 @@ from typing import Any
 from prefect import get_run_logger
 from prefect.artifacts import create_table_artifact
 from prefect.context import FlowRunContext
-from prefect.flow_engine import FlowRunTimeoutError
-from prefect.utilities.timeout import timeout
 
 from towpath.config.files import AnyPipeline
 from towpath.config.spans import span
 from towpath.errors import DataError, TowpathError, TransientError, counted
 from towpath.flows import server
 from towpath.flows.hooks import tell_of_failure, tell_of_recovery
+from towpath.flows.overtime import within
 from towpath.planning.queries import Occasion
 from towpath.publishing.delivery import Origin
 from towpath.publishing.history import last_loaded
@@ -26,6 +25,11 @@ from towpath.tasks.common import persisting, tell
 from towpath.tasks.job import Adapters
 from towpath.tasks.jobs import loads_of
 
+MOST_RESTARTS = 3  # Prefect would start an evicted run again for ever, without a word
+_RESTARTED = (
+    f"The run was stopped from outside {MOST_RESTARTS} times in a row, as when its pod outgrows its scratch disk "
+    "and is evicted."
+)
 FLOW: dict[str, Any] = {
     "flow_run_name": "{pipeline.name}",
     "on_failure": [tell_of_failure],
@@ -59,8 +63,15 @@ class Run:
             with suppress(TransientError):  # they would only find nothing new
                 if dropped := server.cancel_overdue(self._flow_run):
                     tell(f"This run also does the work of {counted(dropped, 'late run')}.")
-        with self.noting_failure(), timeout(span(self._pipeline.timeout).total_seconds(), FlowRunTimeoutError):
-            yield
+        if self._flow_run.run_count > MOST_RESTARTS and server.restarts(self._flow_run) >= MOST_RESTARTS:
+            self.fail(DataError(_RESTARTED))
+            self.summary()
+        try:
+            with self.noting_failure(), within(self._pipeline.timeout):
+                yield
+        except Exception:
+            self._announce()  # since no later run will find these rows new
+            raise
 
     def settle(self, loads: Iterable[Callable[[], Outcome]]) -> None:
         """Run each load to its end. One that fails holds back no other, and fails the run afterwards."""
@@ -89,17 +100,22 @@ class Run:
 
     def summary(self) -> Summary:
         """Raises RunFailedError if anything failed."""
-        dates = {each.date or self.date for each in self._outcomes if each.state == "loaded"}
-        with self.noting_failure():
-            for date in sorted(dates):
-                persisting(partial(server.announce, self._pipeline.name, date, self.origin.run_id))
-            if self._pipeline.expect_every and not (dates or self._errors):
+        if not (self._announce() or self._errors) and self._pipeline.expect_every:
+            with self.noting_failure():
                 persisting(partial(self._expect_news, self._pipeline.expect_every))
         summary = Summary(totals(self._outcomes), failed=bool(self._errors))
         _attach(summary, self._errors)
         if self._errors:
             raise RunFailedError(self._errors, summary)
         return summary
+
+    def _announce(self) -> bool:
+        """Whether anything was published."""
+        dates = {each.date or self.date for each in self._outcomes if each.state == "loaded"}
+        with self.noting_failure():
+            for date in sorted(dates):
+                persisting(partial(server.announce, self._pipeline.name, date, self.origin.run_id))
+        return bool(dates)
 
     def _expect_news(self, every: str) -> None:
         times = [time for load in loads_of(self._pipeline, self.origin, self.adapters) if (time := last_loaded(load))]

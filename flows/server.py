@@ -4,6 +4,7 @@ import datetime as dt
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 import httpx
@@ -74,3 +75,11 @@ def state_before(flow_run: FlowRun) -> str | None:
         (each["state_type"] for each in ask("/flow_runs/filter", flow_runs=ended, sort="START_TIME_DESC", limit=1)),
         None,
     )
+
+
+def restarts(flow_run: FlowRun) -> int:
+    """How often the run has been started anew without having ended."""
+    with _client("Asking Prefect") as client:
+        states = client.request("GET", "/flow_run_states/", params={"flow_run_id": str(flow_run.id)}).json()
+    latest = [each["type"] for each in sorted(states, key=lambda each: each["timestamp"], reverse=True)]
+    return list(takewhile(("RUNNING", "PENDING", "SCHEDULED").__contains__, latest)).count("RUNNING") - 1

@@ -22,7 +22,7 @@ class Deployment:
         flow = self.api.post("/flows/", json={"name": "load-files"}).json()["id"]
         self.id = self.api.post("/deployments/", json={"name": uuid.uuid4().hex, "flow_id": flow}).json()["id"]
 
-    def run(self):
+    def run(self, states=()):
         from prefect.client.schemas.objects import FlowRun
         from prefect.flow_engine import run_flow
 
@@ -30,7 +30,10 @@ class Deployment:
 
         pipeline = read_pipeline(self.project.folder / "deployments/job.yaml")
         given = {"parameters": {"pipeline": pipeline.model_dump(mode="json")}}
-        flow_run = FlowRun.model_validate(self.api.post(f"/deployments/{self.id}/create_flow_run", json=given).json())
+        id = self.api.post(f"/deployments/{self.id}/create_flow_run", json=given).json()["id"]
+        for state in states:
+            self.api.post(f"/flow_runs/{id}/set_state", json={"state": {"type": state}, "force": True})
+        flow_run = FlowRun.model_validate(self.api.get(f"/flow_runs/{id}").json())
         return run_flow(load_files, flow_run, {"pipeline": pipeline}, return_type="state").name
 
 
@@ -60,6 +63,24 @@ def test_a_run_past_its_timeout_ends_and_is_told(project, warehouse, slack):
         said = run.communicate(timeout=40)[1]
     assert (run.returncode, "Traceback" in said, warehouse.columns()) == (1, False, [])
     assert "past its `timeout` of 1s" in slack.texts[0]
+
+
+@pytest.mark.heavy
+def test_a_run_in_an_endless_query_is_ended_and_told(project, origin, slack, prefect_api):
+    project.copy(origin, "SELECT pg_sleep(100)::text AS v", alert="alerts", timeout="2s")
+    with project.start() as run:
+        run.communicate(timeout=80)
+    (ended,) = PrefectApi(prefect_api).post("/flow_runs/filter", json=LATEST_RUN).json()
+    assert (run.returncode, ended["state_name"]) == (1, "TimedOut")
+    assert "past its `timeout` of 2s" in slack.texts[0] and "was not changed" in slack.texts[0]
+
+
+def test_a_run_that_keeps_being_evicted_fails_but_can_be_retried(project, deployment, slack):
+    project.pipeline(alert="alerts")
+    project.land(a="1,a")
+    evicted = ["RUNNING", "SCHEDULED"]
+    assert deployment.run(evicted * 3) == "Failed" and "evicted" in slack.texts[0]
+    assert deployment.run([*evicted * 3, "FAILED", "SCHEDULED", *evicted * 2]) == "Completed"
 
 
 @pytest.mark.destinations
