@@ -1,11 +1,12 @@
 """Blocks saved on the Prefect server."""
 
+import httpx
 from prefect.blocks.core import Block
 from prefect.client.orchestration import get_client
 
 from towpath.blocks.catalog import ROLES, block_class, role_of
 from towpath.blocks.file import BlocksFile
-from towpath.errors import ConfigError
+from towpath.errors import ConfigError, TransientError
 
 
 def _saved_types(name: str, role: str) -> list[str]:
@@ -16,6 +17,13 @@ def _saved_types(name: str, role: str) -> list[str]:
 
 
 def load_saved(name: str, role: str) -> Block:
+    try:
+        return _load(name, role)
+    except httpx.HTTPError as error:
+        raise TransientError(f"The Prefect API did not give the block `{name}` ({type(error).__name__}).") from None
+
+
+def _load(name: str, role: str) -> Block:
     slugs = _saved_types(name, role)
     if not slugs:
         raise ConfigError(
@@ -25,6 +33,8 @@ def load_saved(name: str, role: str) -> Block:
         raise ConfigError(f"The Prefect server has {' and '.join(f'{slug}/{name}' for slug in slugs)}. Delete one.")
     try:
         block = block_class(slugs[0]).load(name)
+    except httpx.HTTPError:
+        raise
     except Exception as error:  # see BlocksFile._build
         raise ConfigError(
             f"The block `{name}` cannot be set up ({type(error).__name__}). Check its credentials."

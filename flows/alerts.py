@@ -70,4 +70,6 @@ def _effect(pipeline: AnyPipeline, date: dt.date | None, flow_run: FlowRun, erro
             changed = listed({str(job) for job in jobs if job.load.read_record(()).own})
         except TowpathError:
             return f"{names} could not be reached. It is either as it was or fully loaded."
+        if not changed and jobs[0].adapters.database(pipeline.destination.database).dialect == "bigquery":
+            return f"{names} is either as it was or fully loaded, since a BigQuery job can outlast its run."
     return f"This run did publish to {changed}, in full." if changed else f"{names} was not changed."

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import gzip
+import re
 import uuid
 
 import pytest
@@ -70,21 +71,64 @@ def test_a_lost_reply_does_not_run_a_job_twice(project, warehouse, step):
     assert not warehouse.staging_tables()
 
 
+def failing(reason, message="slow down"):
+    error = {"reason": reason, "message": message}
+    return lambda request: (200, request.json | {"status": {"state": "DONE", "errorResult": error, "errors": [error]}})
+
+
 @pytest.mark.parametrize(
     ("reason", "message"),
     [("rateLimitExceeded", "slow down"), ("invalidQuery", "Transaction is aborted due to concurrent update against t")],
 )
 def test_a_job_that_failed_in_passing_runs_again_under_a_new_id(project, warehouse, reason, message):
-    def failed(request):
-        error = {"reason": reason, "message": message}
-        return 200, request.json | {"status": {"state": "DONE", "errorResult": error, "errors": [error]}}
-
-    warehouse.proxy.fault = once(is_commit, failed)
+    warehouse.proxy.fault = once(is_commit, failing(reason, message))
     project.pipeline("append")
     project.land(a="1,a")
     project.run()
     assert len({each.json["jobReference"]["jobId"] for each in warehouse.proxy.requests if is_commit(each)}) == 2
     assert warehouse.rows() == [(1, "a")]
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "%s",
+        'config { type: "table" }\nSELECT 1 AS n\npost_operations { CREATE SCHEMA IF NOT EXISTS {s}; %s }',
+    ],
+    ids=["operation", "post-operation"],
+)
+def test_a_users_script_that_failed_in_passing_is_not_run_again(project, warehouse, definition):
+    warehouse.create("id INT64")
+    project.models(a=definition % f"INSERT INTO `{PROJECT}.{warehouse.table}` (id) VALUES (7)")
+
+    def half_way(request):
+        warehouse.sql("INSERT INTO {s}.t (id) VALUES (7)")
+        return failing("backendError")(request)
+
+    warehouse.proxy.fault = once(lambda request: "VALUES (7)" in sql_of(request), half_way)
+    project.fail()
+    assert warehouse.rows() == [(7,)]
+
+
+def test_a_new_incremental_is_not_added_to_by_a_retry(project, warehouse, monkeypatch):
+    monkeypatch.setattr("towpath.databases.bigquery_jobs.BACK_OFF_SECONDS", ())
+    project.models(t='config { type: "incremental" }\nSELECT 1 AS n')
+    warehouse.proxy.fault = once(
+        lambda request: is_commit(request) and warehouse.columns() and "INSERT" in sql_of(request),
+        failing("backendError"),
+    )
+    assert "may have been built" in project.fail()
+    assert warehouse.rows() == [(1,)]
+
+
+def test_rows_are_kept_if_a_dropped_table_cannot_be_replaced(project, warehouse):
+    project.models(t='config { type: "view" }\nSELECT 1 AS n')
+    project.run()
+    project.models(t='config { type: "table" }\nSELECT 2 AS n')
+    warehouse.proxy.fault = once(lambda request: " COPY " in sql_of(request), failing("accessDenied"))
+    kept = re.search(r"Its new rows are in `(\S+)`", project.fail())[1]
+    assert warehouse.sql(f"SELECT n FROM `{kept}`") == [(2,)]
+    warehouse.client.delete_table(kept)
 
 
 def test_a_spent_quota_stops_the_run_and_googles_text_stays_out_of_slack(project, warehouse, slack):

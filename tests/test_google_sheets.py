@@ -58,6 +58,15 @@ def test_a_rate_limit_is_waited_out_but_not_for_ever(project, google):
     assert "429" in project.fail()
 
 
+def test_a_colleagues_filter_stays_and_stops_no_large_write(project, google, monkeypatch):
+    monkeypatch.setattr("towpath.sheets.google_writer.REQUEST_BYTES", 250)
+    tab = google.server.tab("Report")
+    hiding = {"range": {"sheetId": tab.id}, "filterSpecs": [{"filterCriteria": {"hiddenValues": ["old"]}}]}
+    tab.filter = hiding | {"sortSpecs": [{"sortOrder": "DESCENDING"}]}
+    project.run()
+    assert (google.rows("Report"), google.server.tab("Report").filter) == (NEW, hiding)
+
+
 def test_a_killed_runs_scratch_tab_is_swept_up(project, google):
     google.server.tabs += [Tab(5, "_towpath_1000_5"), Tab(6, "_towpath_99999999999_6")]
     project.run()

@@ -45,4 +45,6 @@ def google_errors(doing: str) -> Iterator[None]:
     ) as error:
         raise TransientError(f"{doing} failed: Google could not be reached.", str(error)) from None
     except GoogleAuthError as error:
+        if error.retryable or isinstance(error.__cause__, TransportError):
+            raise TransientError(f"{doing} failed: Google's sign-in is out of order.", str(error)) from None
         raise DataError(f"{doing} failed: Google refused the sign-in. {_REMEDIES[401]}", str(error)) from None

@@ -67,10 +67,11 @@ class Tab:
         self.id, self.title = sheetId, title
         self.size = dict(gridProperties or {"rowCount": 20, "columnCount": 8})
         self.values, self.formats = {}, {}  # by row and column
+        self.filter = None
 
     def __deepcopy__(self, memo):
         twin = Tab(self.id, self.title, self.size)
-        twin.values, twin.formats = dict(self.values), dict(self.formats)
+        twin.values, twin.formats, twin.filter = dict(self.values), dict(self.formats), self.filter
         return twin
 
     def area(self, given):
@@ -182,7 +183,8 @@ class Sheets:
             {"title": each.title, "gridProperties": each.size} | ({"sheetId": each.id} if each.id else {})
             for each in self.tabs
         )
-        return {"sheets": [{"properties": each} for each in described]}
+        filters = ({"basicFilter": each.filter} if each.filter else {} for each in self.tabs)
+        return {"sheets": [{"properties": each} | filter for each, filter in zip(described, filters, strict=True)]}
 
     def _by_id(self, area):
         if not (found := [each for each in self.tabs if each.id == area["sheetId"]]):
@@ -220,12 +222,20 @@ class Sheets:
     def _unmergeCells(self, range):
         self._by_id(range).area(range)
 
+    def _clearBasicFilter(self, **area):
+        self._by_id(area).filter = None
+
+    def _setBasicFilter(self, filter):
+        self._by_id(filter["range"]).filter = filter
+
     def _findReplace(self, **_):
         pass
 
     def _copyPaste(self, source, destination, pasteType):
         assert pasteType == "PASTE_VALUES"
         origin, tab = self._by_id(source), self._by_id(destination)
+        if tab.filter:
+            raise Refusal("This operation is not supported on a range with a filtered out row.")
         (lines, columns), (top, left) = origin.area(source), tab.area(destination)
         for line in lines:
             for column in columns:

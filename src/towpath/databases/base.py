@@ -151,10 +151,8 @@ class Session(Protocol):
 
 def refuse_other_count(session: Session, stage: str, rows: int) -> None:
     """For rows that reach their stage by way of something else, so that a gap or a double cannot pass unseen."""
-    session.refuse(
-        f"SELECT ABS(COUNT(*) - {rows}) FROM {stage}",
-        lambda gap: DataError(f"{session.key}: {rows:,} rows were sent to staging, but its count is off by {gap:,}."),
-    )
+    if (found := session.query(f"SELECT COUNT(*) FROM {stage}")[0][0]) != rows:
+        raise DataError(f"{session.key}: {rows:,} rows were sent to staging, but it holds {found:,}.")
 
 
 class Database(Protocol):

@@ -24,14 +24,17 @@ class Jobs:
         self.doing = doing
         self._session: list[bigquery.ConnectionProperty] = []
 
-    def query(self, sql: str, **settings: Any) -> Any:
+    def query(self, sql: str, *, is_atomic: bool = True, **settings: Any) -> Any:
+        """A script that is not atomic may have done some of its work when it fails, and so is not run again."""
         config = bigquery.QueryJobConfig(
             **settings, **({"connection_properties": self._session} if self._session else {})
         )
         return self._run(
             lambda job_id: self._client.query(
                 sql, config, job_id=job_id, location=self._location, job_retry=None, **REQUEST
-            )
+            ),
+            # A failed job may have left its session in a transaction, so there the caller must start afresh.
+            can_repeat=is_atomic and not self._session,
         )
 
     @property
@@ -77,7 +80,7 @@ class Jobs:
             )
         )
 
-    def _run(self, start: Callable[[str], Any]) -> Any:
+    def _run(self, start: Callable[[str], Any], *, can_repeat: bool = True) -> Any:
         """The id changes only once its job is seen to have failed, so a lost reply cannot run the work twice."""
         job_id, job = _new_id(), None
         delays = iter(BACK_OFF_SECONDS)
@@ -87,12 +90,16 @@ class Jobs:
                     job = job or self._start(start, job_id)
                     return self._finished(job)
             except TransientError:
-                # A failed job may have left its session in a transaction, so there the caller must start afresh.
-                if (delay := next(delays, None)) is None or (self._session and job and job.error_result):
+                if (delay := next(delays, None)) is None or (job and job.error_result and not can_repeat):
                     raise
                 if job and job.error_result:
                     job_id, job = _new_id(), None
                 time.sleep(delay)
+            except BaseException:
+                if job and job.state != "DONE":  # as when the run is past its time
+                    with suppress(TowpathError), google_errors(self.doing):
+                        job.cancel(timeout=5, retry=None)
+                raise
 
     def _start(self, start: Callable[[str], Any], job_id: str) -> Any:
         try:

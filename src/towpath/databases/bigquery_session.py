@@ -150,8 +150,10 @@ class BigQuerySession:
         self.update(found, ["schema"])
 
     def update(self, table: Any, properties: list[str]) -> None:
+        """Without the etag, which DML also moves. BigQuery itself refuses a schema that lacks a rival's new column."""
+        untagged = bigquery.Table.from_api_repr({**table.to_api_repr(), "etag": None})
         with google_errors(f"Changing the {listed(properties)} of {self._target.name}"):
-            self.client.update_table(table, properties, **REQUEST)
+            self.client.update_table(untagged, properties, **REQUEST)
 
     def scratch(self, columns: pa.Schema) -> str:
         return quote(self.staging.create(staged_fields(columns), columns))

@@ -10,6 +10,7 @@ import pyarrow as pa
 from google.cloud import bigquery
 from pyarrow import parquet
 
+from towpath.databases.base import LEFTOVER_SECONDS
 from towpath.databases.bigquery_jobs import REQUEST, Jobs
 from towpath.databases.bigquery_types import schema_field
 from towpath.errors import TowpathError
@@ -19,7 +20,7 @@ from towpath.values.arrays import plain_table
 
 # A table takes 1,500 load jobs a day and five in ten seconds, so many parts share one.
 UPLOAD_BYTES = 256 * 2**20
-LIFETIME = dt.timedelta(days=2)  # BigQuery itself sweeps up after a killed run
+LIFETIME = dt.timedelta(seconds=LEFTOVER_SECONDS)  # BigQuery itself sweeps up after a killed run
 
 
 class Staging:
@@ -71,6 +72,13 @@ class Staging:
         for table in (each for each in self.tables if each.startswith(f"{self._dataset}.stage_")):
             with suppress(TowpathError):
                 self.drop(table)
+
+    def sweep(self) -> None:
+        """For tables whose expiry was lifted by a run that was then killed."""
+        with suppress(TowpathError), google_errors(f"Listing {self._dataset}"):
+            for each in self._client.list_tables(self._dataset, **REQUEST):
+                if each.table_id.startswith("stage_") and each.created < dt.datetime.now(dt.UTC) - LIFETIME:
+                    self.drop(f"{self._dataset}.{each.table_id}")
 
     def drop(self, table: str) -> None:
         with google_errors("Dropping a staging table"):

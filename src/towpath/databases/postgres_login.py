@@ -14,6 +14,7 @@ from towpath.errors import ConfigError, DataError, RefusedRowError, StalePlanErr
 _DEFAULTS = {"application_name": "towpath", "connect_timeout": 30, "keepalives_idle": 60, "keepalives_interval": 15}
 _PASSING = ("08", "53300", "55P03", "57P", "40")
 _RACES = ("42P06", "42P07")  # a rival created the same schema or table
+_REDSHIFT_RACE = "Serializable isolation violation"  # in the detail of error 1023
 _REFUSED_LOGIN = re.compile(
     "authentication|password|pg_hba|does not exist|certificate|support SSL|permission|not permit"
 )
@@ -67,7 +68,7 @@ class PostgresLogin:
             if not state and isinstance(error, psycopg.OperationalError):
                 raise TransientError(f"{doing} failed: the connection to {self.engine} broke.", detail) from None
             cause = re.sub("(?<=[a-z])(?=[A-Z])", " ", type(error).__name__).lower()
-            if state.startswith(_PASSING) or "Serializable isolation violation" in detail:
+            if state.startswith(_PASSING) or _REDSHIFT_RACE in f"{detail} {found.message_detail}":
                 raise TransientError(f"{doing} was cut short by {self.engine}: {cause}.", detail) from None
             if state == "42501" or (state.startswith("42") and found.statement_position):  # so it quotes no cell
                 cause, detail = found.message_primary or cause, found.message_hint or ""

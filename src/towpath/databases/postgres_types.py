@@ -66,11 +66,11 @@ def holds(spelt: str, type: pa.DataType) -> bool:
     return spelt in (given, unsized(given), "text", "character varying")
 
 
-def size_rule(spelt: str, *, counts_bytes: bool = False) -> Callable[[pa.Array], Numbers] | None:
+def size_rule(spelt: str) -> Callable[[pa.Array], Numbers] | None:
     """Finds what the database would cut or round to the column's size without a word."""
     match unsized(spelt), size(spelt):
-        case (("character varying" | "character" | "binary varying"), [most]):
-            return partial(longer_than, most, counts_bytes)
+        case (("character varying" | "character"), [most]):
+            return partial(longer_than, most, False)
         case name, [digits] if name in _TYPES and name.startswith("time") and digits < 6:
             return lambda values: np.flatnonzero(values.view(pa.int64()).fill_null(0).to_numpy() % 10 ** (6 - digits))
     return None

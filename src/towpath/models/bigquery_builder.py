@@ -11,7 +11,7 @@ from typing import Any
 
 from towpath.databases.bigquery_session import BigQuery, BigQuerySession
 from towpath.databases.bigquery_types import quote
-from towpath.errors import DataError, TowpathError
+from towpath.errors import DataError, TowpathError, TransientError
 from towpath.models.actions import Action
 from towpath.models.assertions import checks_of
 from towpath.models.bigquery_layout import describe, has_layout_of, layout, options
@@ -31,6 +31,7 @@ class BigQueryBuilder(Builder):
     def __init__(self, database: BigQuery, origin: Origin, location: str | None) -> None:
         super().__init__(origin, location)
         self._database = database
+        self._has_swept = False
 
     @contextmanager
     def _session(self, action: Action) -> Iterator[BigQuerySession]:
@@ -57,6 +58,9 @@ class BigQueryBuilder(Builder):
     def _build(self, model: Action, step: Step) -> int:
         with self._session(model) as session:
             records.prepare(session)
+            if not self._has_swept:
+                self._has_swept = True
+                session.staging.sweep()
             load_id = self.origin.load_id(session.key)
             latest, old = records.read_latest(session, load_id), session.get("table", session.table)
             is_table = bool(old and old.table_type == "TABLE")
@@ -66,9 +70,10 @@ class BigQueryBuilder(Builder):
                 if latest.own:
                     _run(session, [each for each in build.before if each.upper().startswith("DECLARE")])
                 else:
-                    rows = work.up_to_the_commit()
-                    self._record(session, latest.version, rows, resets=not build.is_incremental)
-                    work.commit()
+                    with work.never_twice():
+                        rows = work.up_to_the_commit()
+                        self._record(session, latest.version, rows, resets=not build.is_incremental)
+                        work.commit()
                 work.finish()
             counts = records.read_latest(session, load_id).own
             return counts.written if counts else 0
@@ -76,7 +81,7 @@ class BigQueryBuilder(Builder):
 
 def _run(session: BigQuerySession, script: Sequence[str]) -> None:
     if script:
-        session.jobs.query(";\n".join(script))
+        session.jobs.query(";\n".join(script), is_atomic=False)
 
 
 def _make_dataset(session: BigQuerySession, action: Action) -> None:
@@ -99,6 +104,17 @@ class _Work:
         self._first, self._before, self._after, self._last = build.around_the_transaction()
         self._added: list[str] = []
         self._dropped: list[str] = []
+        self._is_replacing = False
+
+    @contextmanager
+    def never_twice(self) -> Iterator[None]:
+        """A new table is copied into place before it is on record, so another try would add an increment to it."""
+        try:
+            yield
+        except TransientError as error:
+            if self._is_replacing and self._model.kind == "incremental":
+                raise DataError(f"{self._model} may have been built, in full. {error}", error.detail) from None
+            raise
 
     def up_to_the_commit(self) -> str:
         """Gives SQL for the number of rows written."""
@@ -123,6 +139,7 @@ class _Work:
             raise
 
     def finish(self) -> None:
+        """Not tried again, since a post-operation may have done some of its work."""
         session, model = self._session, self._model
         try:
             _run(session, [f"ALTER TABLE {model.sql} DROP COLUMN {quote(name)}" for name in self._dropped])
@@ -132,7 +149,7 @@ class _Work:
             describe(session, model)
             for assertion in self._gate:
                 _make_view(session, assertion)
-        except DataError as error:
+        except (DataError, TransientError) as error:
             raise DataError(f"{model} was published, but what comes after that failed. {error}", error.detail) from None
 
     def _empty_likeness(self) -> tuple[str, Any]:
@@ -195,12 +212,22 @@ class _Work:
         session.execute(f"INSERT INTO {aside} {query}")
         self._check(aside)
         session.commit()
-        self._make_way(can_be_replaced=has_layout_of(self._old, new, columns=False))
         # A copy is free and happens at once. It would bring the expiry along, so that is lifted first.
         new = session.get("table", aside)
         new.expires = None
         session.update(new, ["expires"])
-        session.jobs.query(f"CREATE OR REPLACE TABLE {model.sql} COPY {aside}")
+        self._is_replacing = True
+        self._make_way(can_be_replaced=(can_be_replaced := has_layout_of(self._old, new, columns=False)))
+        try:
+            session.jobs.query(f"CREATE OR REPLACE TABLE {model.sql} COPY {aside}")
+        except TowpathError as error:
+            if can_be_replaced or not self._old:
+                raise
+            del session.staging.tables[aside.strip("`")]
+            raise DataError(
+                f"{model} was dropped for its new layout. Its new rows are in {aside} for two days. {error}",
+                error.detail,
+            ) from None
         self._begin([])
         return f"(SELECT COUNT(*) FROM {aside})"
 

@@ -1,5 +1,7 @@
 """What Google says of a spreadsheet's tabs and cells. It leaves out whatever is zero or empty."""
 
+from typing import Any
+
 import msgspec
 
 from towpath.sheets.google_api import GoogleApi
@@ -21,6 +23,7 @@ class Tab(_Reply, frozen=True):
     title: str = ""
     sheet_id: int = 0
     grid_properties: Size = Size()
+    filter: dict[str, Any] | None = None
 
     @property
     def quoted(self) -> str:
@@ -62,6 +65,7 @@ class _Data(_Reply, frozen=True):
 
 class _Sheet(_Reply, frozen=True):
     properties: Tab = Tab()
+    basic_filter: dict[str, Any] | None = None
     data: tuple[_Data, ...] = ()
 
 
@@ -70,7 +74,8 @@ class _Spreadsheet(_Reply, frozen=True):
 
 
 def tabs_of(api: GoogleApi) -> list[Tab]:
-    return [each.properties for each in msgspec.json.decode(api.get("sheets.properties"), type=_Spreadsheet).sheets]
+    sheets = msgspec.json.decode(api.get("sheets(properties,basicFilter)"), type=_Spreadsheet).sheets
+    return [msgspec.structs.replace(each.properties, filter=each.basic_filter) for each in sheets]
 
 
 def tab_called(name: str, tabs: list[Tab]) -> Tab | None:

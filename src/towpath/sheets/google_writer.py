@@ -73,7 +73,7 @@ class GoogleTab:
         room = [*room, {"unmergeCells": {"range": ours | written}}]  # a merged cell would hide the values under it
         if is_small:
             rows = [{"values": list(map(_cell, row))} for row in first]
-            self.api.change([*sweep, *room, _update(ours, rows), *formats])
+            self.api.change(_unfiltered(tab, [*sweep, *room, _update(ours, rows), *formats]))
             return
         start = {
             "startRowIndex": 0,
@@ -88,7 +88,8 @@ class GoogleTab:
             for chunk in chain([first], chunks):
                 self.api.put_values(f"{scratch.quoted}!A{line}", chunk)
                 line += len(chunk)
-            self.api.change([*room, _update(ours, []), {"copyPaste": paste}, *formats, _deletion(scratch)])
+            moves = [*room, _update(ours, []), {"copyPaste": paste}, *formats, _deletion(scratch)]
+            self.api.change(_unfiltered(tab, moves))
         except TowpathError:
             with suppress(TowpathError):  # a later run sweeps it up
                 self.api.change([_deletion(scratch)])
@@ -165,6 +166,15 @@ def _cell(value: Value) -> Request:
 def _update(area: Request, rows: list[Request]) -> Request:
     """What the rows leave uncovered is cleared."""
     return {"updateCells": {"range": area, "rows": rows, "fields": "userEnteredValue"}}
+
+
+def _unfiltered(tab: Tab, requests: list[Request]) -> list[Request]:
+    """Google pastes over no row that a filter hides. The filter comes back without its sort, which would move rows."""
+    if not tab.filter:
+        return requests
+    left_out = ("sortSpecs", "range") if "tableId" in tab.filter else ("sortSpecs",)
+    kept = {name: value for name, value in tab.filter.items() if name not in left_out}
+    return [{"clearBasicFilter": {"sheetId": tab.sheet_id}}, *requests, {"setBasicFilter": {"filter": kept}}]
 
 
 def _addition(tab: Tab, *, hidden: bool = False) -> Request:

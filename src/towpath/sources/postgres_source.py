@@ -161,7 +161,9 @@ class RedshiftSnapshot(_LibpqSnapshot):
     """It has no COPY TO STDOUT, so rows come through a cursor."""
 
     dialect = "redshift"
-    _begin = "BEGIN READ ONLY"
+    # READ ONLY refuses queries that Redshift plans with tables of its own. A cursor takes only a SELECT,
+    # and the transaction is never committed.
+    _begin = "BEGIN"
 
     def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
         columns = pa.schema(
