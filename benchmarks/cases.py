@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -9,8 +10,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 import duckdb
+import pyarrow as pa
 import yaml
-from data import CUSTOMERS, KEYWORDS, ORDERS
+from data import CUSTOMERS, INVOICES, KEYWORDS, ORDERS
 from measure import Case, Contender
 
 from support import servers, warehouses
@@ -34,6 +36,10 @@ class Scene(ExitStack):
     def url(self):
         return f"postgresql://postgres:{quote(servers.PASSWORD, '')}@127.0.0.1:{self.postgres.port}/postgres"
 
+    @property
+    def psql(self):
+        return f"{servers.program('initdb').resolve().with_name('psql')} {self.url} -c"
+
     def destination(self, kind):
         """Its place in dlt's words, the warehouse, and a way to empty it."""
         path = self.folder / "warehouse.duckdb"
@@ -52,10 +58,10 @@ class Scene(ExitStack):
         (self.folder / "blocks.yaml").write_text(yaml.safe_dump(blocks))
 
 
-def contenders(job):
+def peers(job, reader=None):
     command = [sys.executable, Path(__file__).with_name("peer.py")]
-    ways = {"dlt": "flow", "dlt, no Prefect": "bare"}
-    return [Contender("towpath", TOWPATH), *(Contender(n, [*command, way, json.dumps(job)]) for n, way in ways.items())]
+    given, name = json.dumps(job | {"reader": reader}), "dlt + pyarrow" if reader == "pyarrow" else "dlt"
+    return [Contender(name, [*command, "flow", given]), Contender(f"{name}, no Prefect", [*command, "bare", given], 1)]
 
 
 def into(table="t", mode="replace"):
@@ -71,19 +77,49 @@ def reading(shape):
     return {
         "columns": [{"name": name, "type": type} for name, (type, _) in shape.columns.items()],
         "filters": [{"drop": list(shape.dropped)}] if shape.dropped else [],
+        "format": {"encoding": shape.encoding},
     }
 
 
+def csv_contenders(shape, scene, place, floor):
+    """dlt's own reader takes only UTF-8 without a download."""
+    job = {"folder": str(scene.folder / "landing"), "dropped": shape.dropped, "into": place}
+    job |= {"columns": shape.kept, "encoding": shape.encoding}
+    own = peers(job) if shape.encoding == "utf-8" else []
+    return [Contender("towpath", TOWPATH), *own, *peers(job, "pyarrow"), floor]
+
+
+def arrow_floor(shape, scene, rows, out):
+    def prepare():
+        typed = ", ".join(f"{name}::{type.replace('integer', 'bigint')} AS {name}" for name, type in shape.kept.items())
+        batches = duckdb.sql(f"SELECT {typed} FROM ({shape.query(0, rows)})").to_arrow_reader(122_880)
+        with pa.ipc.new_stream(scene.folder / "rows.arrow", batches.schema) as file:
+            for batch in batches:
+                file.write(batch)
+
+    return Contender("floor", [sys.executable, Path(__file__).with_name("floor.py"), "rows.arrow", out], 1, prepare)
+
+
+def postgres_floor(scene):
+    def prepare():
+        subprocess.run(TOWPATH, cwd=scene.folder, check=True, capture_output=True)
+        scene.postgres.sql("CREATE TABLE public.shape (LIKE raw.t)")
+        subprocess.run(f"{scene.psql} 'COPY raw.t TO STDOUT BINARY' > rows", cwd=scene.folder, check=True, shell=True)
+
+    load = "CREATE SCHEMA raw; CREATE TABLE raw.t (LIKE public.shape); COPY raw.t FROM STDIN BINARY"
+    return Contender("floor", ["sh", "-c", f"{scene.psql} '{load}' < rows"], 1, prepare)
+
+
 def from_csv(shape, files, kind, scene, rows):
-    (landing := scene.folder / "landing").symlink_to(shape.files(rows, files))
+    (scene.folder / "landing").symlink_to(shape.files(rows, files))
     place, warehouse, reset = scene.destination(kind)
     scene.describe(
         {"flow": "load-files", "source": {"store": "landing"}} | reading(shape) | into(),
         landing={"type": "local-file-system", "basepath": "landing"},
         warehouse=warehouse.block,
     )
-    job = {"folder": str(landing), "dropped": shape.dropped, "into": place}
-    return Case(contenders(job), reset, summed(warehouse, shape), shape.expected(rows))
+    floor = postgres_floor(scene) if kind == "postgres" else arrow_floor(shape, scene, rows, "warehouse.duckdb")
+    return Case(csv_contenders(shape, scene, place, floor), reset, summed(warehouse, shape), shape.expected(rows))
 
 
 def by_routes(shape, files, scene, rows):
@@ -111,8 +147,8 @@ def to_parquet(shape, files, scene, rows):
     def landed():
         return duckdb.sql(f"SELECT count(*), sum({shape.summed}) FROM '{out}/**/*.parquet'").fetchall()[0]
 
-    job = {"folder": str(scene.folder / "landing"), "dropped": shape.dropped, "into": {"filesystem": str(out)}}
-    return Case(contenders(job), reset, landed, case.expected)
+    floor = arrow_floor(shape, scene, rows, "out/t.parquet")
+    return Case(csv_contenders(shape, scene, {"filesystem": str(out)}, floor), reset, landed, case.expected)
 
 
 def from_postgres(shape, count, kind, scene, rows):
@@ -138,24 +174,25 @@ def from_postgres(shape, count, kind, scene, rows):
         origin=scene.postgres.block,
         warehouse=warehouse.block,
     )
-    racing = contenders({"database": scene.url, "into": place})
-    if count == 1 and kind == "postgres":
-        psql = f"{servers.program('initdb').resolve().with_name('psql')} {scene.url} -c"
-        create = f"{psql} 'CREATE SCHEMA raw; CREATE TABLE raw.t0 (LIKE source.t0)'"
-        pipe = f"{psql} 'COPY source.t0 TO STDOUT BINARY' | {psql} 'COPY raw.t0 FROM STDIN BINARY'"
-        racing.append(Contender("psql pipe", ["sh", "-c", f"{create} && {pipe}"]))
+    racing = [Contender("towpath", TOWPATH), *peers({"database": scene.url, "into": place})]
+    if kind == "postgres":
+        create = "; ".join(["CREATE SCHEMA raw", *(f"CREATE TABLE raw.{each} (LIKE source.{each})" for each in tables)])
+        pipes = [
+            f"{scene.psql} 'COPY source.{each} TO STDOUT BINARY' | {scene.psql} 'COPY raw.{each} FROM STDIN BINARY'"
+            for each in tables
+        ]
+        racing.append(Contender("floor", ["sh", "-c", " && ".join([f"{scene.psql} '{create}'", *pipes])], 1))
     return Case(racing, reset, summed(warehouse, shape, tables), shape.expected(rows))
 
 
 LARGE = 10_000_000
+INPUTS = {"customers": (CUSTOMERS, 1), "customers-8": (CUSTOMERS, 8), "orders": (ORDERS, 1), "invoices": (INVOICES, 1)}
 CASES = {
-    "customers-duckdb": (partial(from_csv, CUSTOMERS, 1, "duckdb"), LARGE),
-    "customers-duckdb-8-files": (partial(from_csv, CUSTOMERS, 8, "duckdb"), LARGE),
-    "orders-duckdb": (partial(from_csv, ORDERS, 1, "duckdb"), LARGE),
-    "customers-postgres": (partial(from_csv, CUSTOMERS, 1, "postgres"), LARGE),
-    "orders-postgres-8-files": (partial(from_csv, ORDERS, 8, "postgres"), LARGE),
-    "customers-parquet": (partial(to_parquet, CUSTOMERS, 1), LARGE),
+    **{f"{name}-duckdb": (partial(from_csv, *each, "duckdb"), LARGE) for name, each in INPUTS.items()},
+    **{f"{name}-postgres": (partial(from_csv, *each, "postgres"), LARGE) for name, each in INPUTS.items()},
+    **{f"{name}-parquet": (partial(to_parquet, *each), LARGE) for name, each in INPUTS.items()},
     "postgres-postgres": (partial(from_postgres, KEYWORDS, 1, "postgres"), LARGE),
+    "postgres-8-postgres": (partial(from_postgres, KEYWORDS, 8, "postgres"), LARGE),
     "postgres-duckdb": (partial(from_postgres, ORDERS, 1, "duckdb"), LARGE),
     "small-tables": (partial(from_postgres, ORDERS, 50, "postgres"), 50_000),
     "small-files": (partial(by_routes, CUSTOMERS, 1_000), 100_000),

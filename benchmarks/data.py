@@ -26,10 +26,15 @@ class Shape:
     columns: dict  # name: (type, SQL)
     dropped: tuple
     summed: str
+    encoding: str = "utf-8"
 
     def query(self, start, end):
         columns = ", ".join(f"{sql} AS {name}" for name, (_, sql) in self.columns.items())
         return f"SELECT {columns} FROM range({start}, {end}) AS t(i)"
+
+    @property
+    def kept(self):
+        return {name: type for name, (type, _) in self.columns.items() if name not in self.dropped}
 
     def expected(self, rows):
         return duckdb.sql(f"SELECT count(*), sum({self.summed}) FROM ({self.query(0, rows)})").fetchall()[0]
@@ -42,7 +47,10 @@ class Shape:
             for number in range(count):
                 plain = draft / f"part-{number:04}.csv"
                 duckdb.sql(f"COPY ({self.query(rows * number // count, rows * (number + 1) // count)}) TO '{plain}'")
-                with plain.open("rb") as text, igzip.open(f"{plain}.gz", "wb") as packed:
+                with (
+                    plain.open(encoding="utf-8", newline="") as text,
+                    igzip.open(f"{plain}.gz", "wt", encoding=self.encoding, newline="") as packed,
+                ):
                     shutil.copyfileobj(text, packed)
                 plain.unlink()
             draft.rename(folder)
@@ -88,6 +96,24 @@ ORDERS = Shape(
     },
     dropped=(),
     summed="quantity",
+)
+INVOICES = Shape(
+    "invoices",
+    {
+        "number": ("string", f"'INV-' || {digits(20, 9)}"),
+        "issued_at": ("datetime", "TIMESTAMP '2024-04-01' + to_seconds((hash(i, 21) % 63072000)::BIGINT)"),
+        "due_on": ("date", "DATE '2024-05-01' + (hash(i, 22) % 730)::INT"),
+        "customer": (
+            "string",
+            pick(23, "株式会社山田商店", "合同会社ソラ, 大阪支店", '有限会社"青空"') + f" || {digits(24, 3)}",
+        ),
+        "net": ("decimal(12,2)", "((hash(i, 25) % 100000000)::BIGINT * 0.01)::DECIMAL(12,2)"),
+        "tax": ("decimal(12,2)", "((hash(i, 26) % 10000000)::BIGINT * 0.01)::DECIMAL(12,2)"),
+        "lines": ("integer", "1 + (hash(i, 27) % 40)::INT"),
+    },
+    dropped=(),
+    summed="net",
+    encoding="cp932",
 )
 KEYWORDS = Shape(
     "keywords",

@@ -1,6 +1,8 @@
 """Timings with no dlt beside them. Each function takes a scene and gives lines to print."""
 
+import datetime as dt
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -9,6 +11,7 @@ import time
 
 import duckdb
 import httpx
+import yaml
 from cases import TOWPATH, into, reading
 from data import ORDERS
 from measure import Contender
@@ -17,7 +20,7 @@ from support import servers, warehouses, workbooks
 from support.aws import Aws, Uploads
 from support.google_cloud import sign_in, write_key
 from support.sheets import ID, Sheets
-from support.web import answering
+from support.web import PrefectApi, answering
 
 LOCAL = {
     "landing": {"type": "local-file-system", "basepath": "."},
@@ -167,4 +170,41 @@ def routing(scene, count=100_000):
     yield f"from upload to row, while listening: {statistics.median(delays[1:]):.1f} s"
 
 
-FEATURES = {each.__name__: each for each in (start_up, options, mysql, sheets, models, routing)}
+def worker(scene):
+    """From the moment that a process worker takes a run until the run has ended."""
+    (scene.folder / "deployments").mkdir()
+    (scene.folder / "empty.py").write_text("import prefect\n\n@prefect.flow\ndef empty():\n    pass\n")
+    sizes = {"small": 100, "large": 2_000_000}
+    for name, rows in sizes.items():
+        duckdb.sql(f"COPY ({ORDERS.query(0, rows)}) TO '{scene.folder}/{name}.csv'")
+        (scene.folder / f"deployments/{name}.yaml").write_text(yaml.safe_dump(files(f"{name}.csv")))
+    landing, warehouse = {"basepath": str(scene.folder)}, {"path": str(scene.folder / "warehouse.duckdb")}
+    scene.describe({}, landing=LOCAL["landing"] | landing, warehouse=LOCAL["warehouse"] | warehouse)
+    environment = os.environ | {"PATH": f"{servers.BIN}:{os.environ['PATH']}", "PREFECT_WORKER_QUERY_SECONDS": "1"}
+    here = {"cwd": scene.folder, "env": environment, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    steps = (
+        "towpath blocks apply blocks.yaml && towpath setup --type process && towpath sync && "
+        "prefect --no-prompt deploy --all && prefect --no-prompt deploy empty.py:empty -n empty -p towpath"
+    )
+    subprocess.run(steps, shell=True, check=True, **here)
+    scene.callback(subprocess.Popen(["prefect", "worker", "start", "--pool", "towpath"], **here).terminate)
+    api = PrefectApi(os.environ["PREFECT_API_URL"])
+
+    def run(name):
+        (scene.folder / "warehouse.duckdb").unlink(missing_ok=True)
+        deployment = api.get(f"/deployments/name/{name}").json()["id"]
+        id = api.post(f"/deployments/{deployment}/create_flow_run", json={}).json()["id"]
+        while not api.get(f"/flow_runs/{id}").json()["end_time"]:
+            time.sleep(1)
+        states = api.get("/flow_run_states/", params={"flow_run_id": id}).json()
+        times = sorted((dt.datetime.fromisoformat(each["timestamp"]), each["type"]) for each in states)
+        assert times[-1][1] == "COMPLETED"
+        return (times[-1][0] - next(at for at, type in times if type == "PENDING")).total_seconds()
+
+    yield f"an empty flow: {statistics.median(run('empty/empty') for _ in range(3)):.1f} s"
+    for name, rows in sizes.items():
+        yield f"{rows:,} rows: {statistics.median(run(f'load-files/{name}') for _ in range(3)):.1f} s"
+        assert query(scene, "SELECT count(*) FROM raw.t") == (rows,)
+
+
+FEATURES = {each.__name__: each for each in (start_up, worker, options, mysql, sheets, models, routing)}

@@ -19,6 +19,8 @@ print("\\n", status, time.perf_counter() - start, usage.ru_maxrss)"""
 class Contender:
     name: str
     command: list
+    most_rounds: int = 99
+    prepare: Callable = lambda: None
     seconds: list = field(default_factory=list)
     megabytes: int = 0
 
@@ -47,8 +49,10 @@ class Case:
 
     def race(self, folder, rounds):
         """The contenders take turns, so that a busy spell of the machine slows them all."""
+        for contender in self.contenders:
+            contender.prepare()
         for round in range(rounds):
-            for contender in (each for each in self.contenders if not round or "no Prefect" not in each.name):
+            for contender in (each for each in self.contenders if round < each.most_rounds):
                 self.reset()
                 os.sync()
                 time.sleep(1)  # for the Prefect server to finish with the last run's events

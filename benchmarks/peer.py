@@ -19,8 +19,29 @@ def source_of(job):
         return sql_database(job["database"], schema="source", **options)
     from dlt.sources.filesystem import filesystem, read_csv_duckdb
 
-    source = filesystem(job["folder"], file_glob="*.gz") | read_csv_duckdb(use_pyarrow=True, chunk_size=CHUNK_ROWS)
+    files = filesystem(job["folder"], file_glob="*.gz")
+    if job["reader"] == "pyarrow":
+        return (files | dlt.transformer(read_csv_pyarrow)(job)).with_name("t")
+    source = files | read_csv_duckdb(use_pyarrow=True, chunk_size=CHUNK_ROWS)
     return source.add_map(lambda rows: rows.drop_columns(job["dropped"])).with_name("t")
+
+
+def read_csv_pyarrow(files, job):
+    """Not dlt's own: a user would have to write it."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    aliases = {"integer": "int64", "date": "date32", "datetime": "timestamp[us]", "boolean": "bool"}
+    types = {
+        name: pa.decimal128(12, 2) if type.startswith("decimal") else pa.type_for_alias(aliases.get(type, type))
+        for name, type in job["columns"].items()
+    }
+    options = {
+        "read_options": csv.ReadOptions(block_size=2**24, encoding=job["encoding"]),
+        "convert_options": csv.ConvertOptions(column_types=types, include_columns=list(types)),
+    }
+    for file in files:
+        yield from csv.open_csv(file.local_file_path, **options)
 
 
 def load(job):

@@ -3,6 +3,7 @@
 import argparse
 import fnmatch
 import os
+import re
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -21,7 +22,7 @@ def main():
     parser.add_argument("cases", nargs="*", default=["*"], help=f"globs over: {', '.join(CASES | FEATURES)}")
     parser.add_argument("--rows", type=int, help="by default each case's own")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default="*", help="a glob over the contenders")
+    parser.add_argument("--only", default="", help="a regular expression over the contenders")
     options = parser.parse_args()
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -35,14 +36,14 @@ def main():
             make, rows = CASES[name][0], options.rows or CASES[name][1]
             with tempfile.TemporaryDirectory() as folder, Scene(Path(folder)) as scene:
                 case = make(scene, rows)
-                case.contenders = [each for each in case.contenders if fnmatch.fnmatch(each.name, options.only)]
+                case.contenders = [each for each in case.contenders if re.search(options.only, each.name)]
                 case.race(folder, options.rounds)
             print(f"{name}, {rows:,} rows")
             for each in case.contenders:
                 spread = f"{min(each.seconds):.1f}-{max(each.seconds):.1f}"
                 ratio = each.median / case.contenders[0].median
                 print(
-                    f"  {each.name:18}{each.median:6.2f} s ({spread})  {ratio:5.2f}x  {each.megabytes:5} MB", flush=True
+                    f"  {each.name:27}{each.median:6.2f} s ({spread})  {ratio:5.2f}x  {each.megabytes:5} MB", flush=True
                 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,8 @@ ROLES = {
     },
 }
 TYPES = {slug: path for types in ROLES.values() for slug, path in types.items()}
+# prefect-gcp opens a connection that is never used here, and Google's client warns that it would be slow.
+warnings.filterwarnings("ignore", "Cannot create a BigQuery Storage client")
 
 
 def block_class(slug: str) -> type[Block]:

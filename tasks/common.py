@@ -1,6 +1,5 @@
 """What every task shares."""
 
-import errno
 import logging
 import time
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 from prefect import get_run_logger
 from prefect.cache_policies import NO_CACHE
 
-from towpath.errors import DataError, StalePlanError, TowpathError, TransientError
+from towpath.errors import DISK_FULL, DataError, StalePlanError, TowpathError, TransientError
 
 T = TypeVar("T")
 BACK_OFF_SECONDS = (1, 4, 15)
@@ -43,7 +42,7 @@ def persisting(load: Callable[[], T]) -> T:
                 raise
             tell(f"{error} Planning again.")
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if error.errno not in DISK_FULL:
                 raise
             raise DataError(f"The scratch disk, {gettempdir()}, is full. Give it more room, or set TMPDIR.") from None
         except TransientError as error:

@@ -1,49 +1,33 @@
-"""The manual names every key, block type, command and flag, and links only to what exists."""
+"""The manual is whole, its examples work, and it links only to what exists."""
 
-import argparse
+import gzip
 import json
+import os
 import re
+import runpy
 import shlex
-from typing import get_args
+import subprocess
 
+import httpx
 import pytest
 import yaml
-from pydantic import BaseModel
 
 from support.project import ROOT
+from support.servers import BIN, prefect_server
 from towpath.blocks.catalog import TYPES
 from towpath.cli.main import parser
-from towpath.config.files import FLOWS, pipeline_from
+from towpath.config.files import pipeline_from
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
-def keys_of(annotation):
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        for name, field in annotation.model_fields.items():
-            yield field.alias or name
-            yield from keys_of(field.annotation)
-    for each in get_args(annotation):
-        yield from keys_of(each)
+def test_every_block_type_is_in_the_manual():
+    assert [name for name in TYPES if f"`{name}`" not in MANUAL] == []
 
 
-def usages(command):
-    choices = [each.choices for each in command._actions if isinstance(each, argparse._SubParsersAction)]
-    if not choices:
-        yield command.prog, set(re.findall(r"--[\w-]+", command.format_usage()))
-    for each in choices[0].values() if choices else ():
-        yield from usages(each)
-
-
-def test_every_key_and_block_type_is_in_the_manual():
-    names = {key for model in FLOWS.values() for key in keys_of(model)} | set(TYPES)
-    assert {name for name in names if not re.search(rf"[`.]{name}[`:]", MANUAL)} == set()
-
-
-def test_the_commands_page_matches_the_commands():
-    rows = re.findall(r"^\| `(towpath(?: [a-z]+)+)([^`]*)`", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)
-    assert {name: set(re.findall(r"--[\w-]+", flags)) for name, flags in rows} == dict(usages(parser()))
+def test_the_reference_is_up_to_date():
+    assert runpy.run_path(ROOT / "docs/generate.py")["page"]() == (ROOT / "docs/reference.md").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -73,3 +57,23 @@ def test_every_example_in_the_manual_is_valid(tmp_path):
         else:
             assert {entry["type"] for entry in given.values()} <= TYPES.keys()
     assert len(examples) > 15
+
+
+@pytest.mark.heavy
+def test_the_readmes_commands_work_as_written(project, warehouse):
+    """In a new project, with stand-ins for the cloud's blocks. Installing is what tests/run.py does."""
+    readme = (ROOT / "README.md").read_text()
+    assert project.towpath("init", "etl").status == 0
+    project.write("etl/deployments/orders.yaml", re.search(r"```yaml\n(.*?)```", readme, re.DOTALL)[1])
+    blocks = yaml.safe_load((project.folder / "etl/blocks/local.yaml").read_text())
+    rows = b"order_id,placed_at,total\n1,2026-01-05 10:00,9.50\n"
+    project.write(f"etl/{blocks['landing']['basepath']}/orders/a.csv.gz", gzip.compress(rows))
+    project.write("etl/blocks/cloud.yaml", yaml.safe_dump(blocks | {"alerts": project.blocks["alerts"]}))
+    commands = re.search(r"```sh\n(towpath .*?)```", readme, re.DOTALL)[1]
+    with prefect_server(project.folder, "--no-ui") as url:
+        settings = {"PATH": f"{BIN}:{os.environ['PATH']}", "PREFECT_API_URL": f"{url}/api"}
+        done = subprocess.run(
+            ["sh", "-ec", commands], cwd="etl", env=os.environ | settings, stdin=subprocess.DEVNULL, capture_output=True
+        )
+        assert done.returncode == 0 and b"9.50" in done.stdout and b"1 written" in done.stdout, done.stderr
+        assert httpx.get(f"{url}/api/deployments/name/load-files/orders").json()["schedules"]

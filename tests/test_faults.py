@@ -1,21 +1,20 @@
-"""A real process, killed or cut off at each of its requests to the database in turn."""
+"""A real process meets a fault at a step of its work. ALL_FAULTS=1 tries every fault at every step."""
 
-import gzip
+import json
 import os
-import random
-import resource
-import socket
-import socketserver
-import threading
 import time
-from contextlib import contextmanager, suppress
+import uuid
 
 import pytest
+from google.auth.credentials import AnonymousCredentials
+from google.cloud import storage
 
-from support.warehouses import connector
+from support.faults import ALL_FAULTS, Inside, against_database, against_server
+from support.google_cloud import PROJECT
 
-ALL_FAULTS = bool(os.environ.get("ALL_FAULTS"))
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(0 if ALL_FAULTS else 600)]
 OLD = [(1, "old"), (2, "old")]
+JSON_LINE = b'{"id":2,"v":"new"}\n'
 NEW = {
     "replace": [(2, "new"), (3, "new")],
     "append": [*OLD, (2, "new"), (3, "new")],
@@ -23,117 +22,140 @@ NEW = {
 }
 
 
-@contextmanager
-def relay(port, on_request):
-    """`on_request` may answer "before" or "after": to hang up before the request is passed on, or before its reply."""
-
-    class Handler(socketserver.BaseRequestHandler):
-        def handle(self):
-            with socket.create_connection(("127.0.0.1", port)) as server, suppress(OSError):
-                self.cut = None
-                threading.Thread(target=self.answer, args=[server], daemon=True).start()
-                while data := self.request.recv(65_536):
-                    self.cut = self.cut or on_request(data)
-                    if self.cut == "before":
-                        break
-                    server.sendall(data)
-                server.shutdown(socket.SHUT_RDWR)
-
-        def answer(self, server):
-            with suppress(OSError):
-                while (data := server.recv(65_536)) and not self.cut:
-                    self.request.sendall(data)
-                self.request.shutdown(socket.SHUT_RDWR)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as proxy:
-        proxy.daemon_threads = True
-        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
-        yield proxy.server_address[1]
-        proxy.shutdown()
+@pytest.fixture(autouse=True)
+def scratch(project, tmp_path, monkeypatch):
+    """After the project's servers have made their own folders."""
+    (folder := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
 
 
-def start_over(project, warehouse, mode):
-    warehouse.sql("DROP SCHEMA IF EXISTS {s} CASCADE")
-    (project.folder / "landing/b.csv").unlink(missing_ok=True)
-    project.land(a="1,old\n2,old")
-    project.run()
+def leftovers(project):
+    return list(project.folder.rglob(".towpath-scratch-*"))
+
+
+def sweep(project, saboteur, commit, start_over, found, old, new):
+    """Only a kill may fail the run. It leaves the old rows or the new, and a later run leaves the new and no litter."""
+    start_over()
+    assert saboteur.run()[0] == 0
+    for at, fault in saboteur.chosen(commit, seed=str(new)):
+        start_over()
+        status, said = saboteur.run(at, fault)
+        assert status == 0 or fault == "kill", (at, fault, said)
+        assert found() in ([new, old] if status else [new]), (at, fault)
+        for each in leftovers(project):
+            os.utime(each, (time.time() - 3_600,) * 2)
+        project.run()
+        assert (found(), leftovers(project)) == (new, []), (at, fault)
+
+
+def land_again(project, mode):
     project.land(**{"a" if mode == "replace" else "b": "2,new\n3,new"})
 
 
-@pytest.mark.heavy
-@pytest.mark.destinations("postgres", "redshift")
+@pytest.mark.destinations
 @pytest.mark.parametrize("mode", NEW)
-@pytest.mark.timeout(1200)
-def test_the_table_is_wholly_old_or_new_and_a_rerun_is_exact(project, warehouse, mode, aws):
-    """Around the commit, and at a few seeded places. ALL_FAULTS=1 tries them all."""
-    project.pipeline(mode, {"key": "id"} if mode == "merge" else {}, checks={"non_null": "id"})
-    name = "login" if "login" in warehouse.blocks else "warehouse"
-    login, requests, fault = warehouse.blocks[name]["connection_info"], [], {}
-
-    def on_request(data):
-        requests.append(data)
-        if len(requests) - 1 == fault.get("at"):
-            if fault["how"] == "kill":
-                fault["process"].kill()
-            return {"kill": "after", "cut": "before", "lost reply": "after"}[fault["how"]]
-        return None
-
-    with relay(login["port"], on_request) as port:
-        plain = {"sslmode": "disable", "gssencmode": "disable"}
-        project.add_blocks(**{name: connector(login["driver"], port, "postgres", login["database"], query=plain)})
-        start_over(project, warehouse, mode)
-        requests.clear()
+def test_a_table_is_wholly_old_or_new_and_a_rerun_is_exact(project, warehouse, mode, aws):
+    def start_over():
+        warehouse.sql("DROP TABLE IF EXISTS {s}.t")
+        (project.folder / "landing/b.csv").unlink(missing_ok=True)
+        project.land(a="1,old\n2,old")
         project.run()
-        commit = next(at for at, data in enumerate(requests) if b"COMMIT\0" in data)
-        every = [(at, how) for at in range(len(requests)) for how in ("kill", "cut", "lost reply")]
-        some = [(commit - 1, "kill"), (commit, "kill"), (commit, "lost reply"), *random.Random(mode).sample(every, 2)]
-        for at, how in every if ALL_FAULTS else some:
-            start_over(project, warehouse, mode)
-            requests.clear()
-            with project.start() as run:
-                fault.update(at=at, how=how, process=run)
-                said = run.communicate()[1]
-            fault.clear()
-            assert run.returncode == 0 or how == "kill", (at, how, said)
-            assert sorted(warehouse.rows()) in [sorted(NEW[mode]), *[OLD] * (how == "kill")], (at, how)
-            project.run()
-            assert sorted(warehouse.rows()) == sorted(NEW[mode]), (at, how)
-    for key in aws.keys(warehouse.bucket) if name == "login" else ():  # a killed run's, which wait two days
+        land_again(project, mode)
+
+    warehouse.sql("CREATE SCHEMA {s}")
+    project.pipeline(mode, {"key": "id"} if mode == "merge" else {}, checks={"non_null": "id"})
+    with against_database(project, warehouse) as saboteur:
+        sweep(project, saboteur, "COMMIT", start_over, lambda: sorted(warehouse.rows()), OLD, sorted(NEW[mode]))
+    for table in warehouse.staging_tables() if hasattr(warehouse, "proxy") else ():
+        assert warehouse.client.get_table(table).expires
+        warehouse.client.delete_table(table)
+    for key in aws.keys(warehouse.bucket) if hasattr(warehouse, "bucket") else ():  # see the next test
         aws.s3.delete_object(Bucket=warehouse.bucket, Key=key)
 
 
-def test_a_full_scratch_disk_is_named_and_changes_nothing(project, warehouse, slack):
-    warehouse.sql("CREATE SCHEMA {s}")
-    destination = {"store": "landing", "path": "a.csv", "read_by": "programs"}
-    source = {"database": "warehouse", "query": "FROM range(3000000)"}
-    project.pipeline(flow="copy-query", source=source, columns=None, destination=destination, alert="alerts")
-    old = project.write("landing/a.csv", "old")
-    with project.start(limits={resource.RLIMIT_FSIZE: 2**20}) as run:
-        said = run.communicate()[1]
-    assert (run.returncode, "Traceback" in said, old.read_text()) == (1, False, "old")
-    assert "disk" in slack.texts[0]
+@pytest.mark.destinations("redshift")
+def test_a_killed_runs_files_are_swept_from_the_staging_bucket(project, warehouse, aws, monkeypatch):
+    project.pipeline()
+    project.land(a="1,a")
+    with against_database(project, warehouse) as saboteur:
+        saboteur.run()
+        project.land(a="2,b")
+        saboteur.run()
+        project.land(a="3,c")
+        saboteur.run(next(at for at, step in enumerate(saboteur.steps) if "COPY" in step), "kill")
+        assert aws.keys(warehouse.bucket)
+        monkeypatch.setattr("towpath.databases.redshift_session.LEFTOVER_SECONDS", -5)
+        project.run()
+    assert (warehouse.rows(), aws.keys(warehouse.bucket)) == ([(3, "c")], [])
 
 
-@pytest.mark.parametrize(
-    ("content", "format", "words"),
-    [
-        (lambda: b"id,v\n1," + b"x" * 40_000_000, {}, "limit of 32 MiB"),
-        (lambda: gzip.compress(b"id,v\n") + gzip.compress(b"\n" * 2**24) * 500, {}, "times its size"),
-        (
-            lambda: b'{"id": 1, "v": ' + b"[" * 3_000_000 + b"]" * 3_000_000 + b"}",
-            {"type": "jsonl"},
-            "nested too deeply",
-        ),
-    ],
-    ids=["long row", "bomb", "deep JSON"],
-)
-@pytest.mark.heavy
-def test_what_is_past_a_limit_is_refused_quickly_in_little_memory(project, content, format, words):
-    project.pipeline(format=format)
-    project.write("landing/a", content())
-    began = time.monotonic()
-    with project.start() as run:
-        assert words in run.stderr.read()
-        _, _, usage = os.wait4(run.pid, 0)
-        run.returncode = 1
-    assert time.monotonic() - began < 60 and usage.ru_maxrss < 1.5 * 2**20
+@pytest.mark.destinations
+@pytest.mark.parametrize("mode", NEW)
+def test_runs_that_race_load_each_row_once(project, warehouse, mode):
+    project.pipeline(mode, {"key": "id"} if mode == "merge" else {})
+    project.land(a="1,old\n2,old")
+    project.run()
+    land_again(project, mode)
+    runs = [project.start() for _ in range(2)]
+    ends = [run.communicate() for run in runs]
+    assert sorted(json.loads(out)["state"] for out, _ in ends) == ["loaded", "nothing-new"], "".join(
+        said for _, said in ends
+    )
+    assert sorted(warehouse.rows()) == sorted(NEW[mode])
+
+
+def test_a_local_file_is_wholly_old_or_new(project):
+    project.add_blocks(out={"type": "local-file-system", "basepath": "out"})
+    project.pipeline(destination={"store": "out", "path": "t.jsonl"})
+    project.land(a="2,new")
+    file = project.folder / "out/t.jsonl"
+    sweep(project, Inside(project), "replace", lambda: project.write(file, "old"), file.read_bytes, b"old", JSON_LINE)
+
+
+def test_an_excel_tab_is_wholly_old_or_new(project, excel):
+    project.add_blocks(**excel.blocks)
+    project.pipeline(destination={"workbook": "reports", "tab": "Report"})
+    project.land(a="2,new")
+    old, new = [["old"]], [["id", "v"], [2, "new"]]
+    sweep(project, Inside(project), "replace", lambda: excel.fill(Report=old), lambda: excel.rows("Report"), old, new)
+
+
+def within_a_bucket(project, saboteur, commit, put, get):
+    put("in/a.csv", b"id,v\n2,new\n")
+    project.pipeline(source={"store": "landing", "path": "in/"}, destination={"store": "landing", "path": "t.jsonl"})
+    sweep(project, saboteur, commit, lambda: put("t.jsonl", b"old"), lambda: get("t.jsonl"), b"old", JSON_LINE)
+
+
+def test_a_file_from_s3_to_s3_is_wholly_old_or_new(project, aws, s3_emulator):
+    bucket = aws.new_bucket()
+    with against_server(project, s3_emulator) as (saboteur, url):
+        project.add_blocks(
+            aws=aws.credentials | {"aws_client_parameters": {"endpoint_url": url}},
+            landing={"type": "s3-bucket", "bucket_name": bucket, "credentials": "aws"},
+        )
+        within_a_bucket(
+            project,
+            saboteur,
+            "PUT",
+            lambda key, content: aws.s3.put_object(Bucket=bucket, Key=key, Body=content),
+            lambda key: aws.s3.get_object(Bucket=bucket, Key=key)["Body"].read(),
+        )
+
+
+def test_a_file_from_gcs_to_gcs_is_wholly_old_or_new(project, gcs_emulator, google_key, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs_emulator)
+    bucket = storage.Client(PROJECT, AnonymousCredentials()).create_bucket(uuid.uuid4().hex)
+    with against_server(project, gcs_emulator) as (saboteur, url):
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", url)
+        project.add_blocks(
+            gcp={"type": "gcp-credentials", "service_account_file": str(google_key)},
+            landing={"type": "gcs-bucket", "bucket": bucket.name, "gcp_credentials": "gcp"},
+        )
+        within_a_bucket(
+            project,
+            saboteur,
+            "/upload/",
+            lambda key, content: bucket.blob(key).upload_from_string(content),
+            lambda key: bucket.blob(key).download_as_bytes(),
+        )

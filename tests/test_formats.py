@@ -3,6 +3,7 @@
 import datetime as dt
 import gzip
 import io
+import json
 from decimal import Decimal
 
 import openpyxl
@@ -43,6 +44,13 @@ def test_jsonl_keeps_numbers_and_documents_as_written(tmp_path):
 
 def test_jsonl_without_columns_loads_every_key(tmp_path):
     assert rows_of(tmp_path, '{"a": 1}\n{"b": [true]}\n', {}, type="jsonl") == [("1", None), (None, "[true]")]
+
+
+@pytest.mark.parametrize("key", ["late", 'a"b', "é"])
+def test_jsonl_finds_a_key_that_comes_late_or_is_escaped(tmp_path, key):
+    last = json.dumps({key: 2}) + "\n"
+    assert rows_of(tmp_path, '{"a": 1}\n' * 300 + last, {}, type="jsonl") == [("1", None)] * 300 + [(None, "2")]
+    assert rows_of(tmp_path, last * 2, {}, type="jsonl") == [("2",)] * 2
 
 
 def test_jsonl_bad_lines_are_numbered(tmp_path):

@@ -24,9 +24,7 @@ def test_many_rows_keep_their_nulls_and_empty_texts(project, origin, warehouse):
     project.copy(origin, "SELECT ELT(seq % 3, '', REPEAT('é', seq % 200)) AS v, seq AS n FROM seq_1_to_90000")
     assert project.run().counts == (90_000, 90_000, 0, 0)
     expected = "CASE n % 3 WHEN 1 THEN '' WHEN 2 THEN repeat('é', (n % 200)::INT) END"
-    assert warehouse.sql(f"SELECT count(DISTINCT n) FROM {{s}}.t WHERE v IS NOT DISTINCT FROM {expected}") == [
-        (90_000,)
-    ]
+    assert warehouse.sql(f"SELECT n FROM {{s}}.t WHERE v IS DISTINCT FROM {expected}") == []
 
 
 def test_an_error_after_many_rows_publishes_none(project, origin, warehouse):

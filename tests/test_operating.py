@@ -75,6 +75,17 @@ def test_a_run_in_an_endless_query_is_ended_and_told(project, origin, slack, pre
     assert "past its `timeout` of 2s" in slack.texts[0] and "was not changed" in slack.texts[0]
 
 
+@pytest.mark.heavy
+def test_a_check_that_takes_too_long_is_a_timeout(project, warehouse, slack):
+    slow = "levenshtein(repeat(v, 100), repeat('b', 300)) > 0"
+    project.pipeline(alert="alerts", timeout="3s", checks={"row_conditions": slow})
+    project.land(a="\n".join(f"{at},v{at}" for at in range(200_000)))
+    with project.start() as run:
+        said = run.communicate(timeout=60)[1]
+    assert (run.returncode, "Traceback" in said, warehouse.columns()) == (1, False, [])
+    assert "past its `timeout` of 3s" in slack.texts[0]
+
+
 def test_a_run_that_keeps_being_evicted_fails_but_can_be_retried(project, deployment, slack):
     project.pipeline(alert="alerts")
     project.land(a="1,a")

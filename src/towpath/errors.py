@@ -1,7 +1,10 @@
 """The failures that towpath expects, and how they are worded."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class TowpathError(Exception):

@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 import httpx
 
 HANG_UP = object()
+KEPT_HEADERS = ("content-type", "location", "range", "etag", "x-goog-hash")
 
 
 @dataclass
@@ -68,7 +69,7 @@ def forward(request, url):
     connection = HTTPConnection(urlsplit(url).netloc, timeout=60)
     connection.request(request.method, request.target, request.body, request.headers)
     reply = connection.getresponse()
-    kept = {name: value for name, value in reply.getheaders() if name.lower() in ("content-type", "location", "range")}
+    kept = {name: value for name, value in reply.getheaders() if name.lower() in KEPT_HEADERS}
     return reply.status, reply.read(), kept
 
 

@@ -54,18 +54,18 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--full-refresh", action="store_true", help="load everything again, replacing rows and record")
     run.add_argument("--json", action="store_true", help="print the summary as one JSON object")
 
-    preview = command("preview", "Show the first typed, filtered rows and any bad ones.", pipeline=True, blocks=True)
+    preview = command("preview", "Show the first typed rows and bad ones, writing nothing.", pipeline=True, blocks=True)
     preview.add_argument("--rows", type=int, default=10, metavar="N", help="how many to show (default: %(default)s)")
     preview.add_argument("--key", help="for route-files: only say which table an object with this key would reach")
 
     check = command("check", "Validate pipelines, offline.", blocks=True)
     check.add_argument("pipelines", nargs="*", metavar="PIPELINE", help="by default all under deployments/")
-    check.add_argument("--connect", action="store_true", help="also try each block")
+    check.add_argument("--connect", action="store_true", help="also try each block's permissions")
     check.add_argument(
         "--models", action="store_true", help="also compile Dataform projects, installing their packages"
     )
 
-    backfill = command("backfill", "Run a pipeline once for each of some days.", blocks=True)
+    backfill = command("backfill", "Run a pipeline once for each of some days, oldest first.", blocks=True)
     backfill.add_argument("pipeline", metavar="PIPELINE")
     backfill.add_argument("--from", type=_day, required=True, dest="first", metavar="DAY", help="the first day")
     backfill.add_argument("--to", type=_day, required=True, dest="last", metavar="DAY", help="the last day")
@@ -73,7 +73,7 @@ def parser() -> argparse.ArgumentParser:
     status = command("status", "Show each pipeline's last success, lateness and counts.", blocks=True)
     status.add_argument("pipelines", nargs="*", metavar="PIPELINE", help="by default all under deployments/")
 
-    rejects = command("rejects", "Show the bad rows that were kept.", pipeline=True, blocks=True)
+    rejects = command("rejects", "Show the bad rows that were kept, latest first.", pipeline=True, blocks=True)
     rejects.add_argument("--rows", type=int, default=50, metavar="N", help="how many to show (default: %(default)s)")
 
     setup = command("setup", "Create the work pool and the alert automations.", blocks=True)
@@ -83,25 +83,27 @@ def parser() -> argparse.ArgumentParser:
     sync = command("sync", "Rewrite the deployments of prefect.yaml from deployments/*.yaml.")
     sync.add_argument("--check", action="store_true", help="only say whether it is up to date")
 
-    actions = command("blocks", "Manage blocks.").add_subparsers(dest="action", required=True, metavar="ACTION")
-    apply = actions.add_parser("apply", help="Save a blocks file to the Prefect server.")
-    apply.add_argument("file", type=Path, metavar="FILE")
+    def group(name: str, does: str, **actions: str) -> dict[str, argparse.ArgumentParser]:
+        added = command(name, does).add_subparsers(dest="action", required=True, metavar="ACTION")
+        return {action: added.add_parser(action, help=text, description=text) for action, text in actions.items()}
 
-    actions = command("models", "Work on a Dataform project.").add_subparsers(
-        dest="action", required=True, metavar="ACTION"
+    blocks = group("blocks", "Manage blocks.", apply="Save a blocks file to the Prefect server.")
+    blocks["apply"].add_argument("file", type=Path, metavar="FILE")
+
+    models = group(
+        "models",
+        "Work on a Dataform project.",
+        compile="Compile a Dataform project, and report any error.",
+        test="Run a Dataform project's unit tests, on DuckDB.",
+        graph="Draw a Dataform project's graph, and print it as Mermaid.",
     )
-    models = {
-        "compile": actions.add_parser("compile", help="Compile it, and report any error."),
-        "test": actions.add_parser("test", help="Run its unit tests, on DuckDB."),
-        "graph": actions.add_parser("graph", help="Draw its graph, and print it as Mermaid."),
-    }
     for each in models.values():
         each.add_argument("dir", type=Path, metavar="DIR")
         each.add_argument("--var", action="append", default=[], metavar="NAME=VALUE", help="a compilation variable")
         each.add_argument("--core", metavar="VERSION", help="a version of @dataform/core, in place of the project's")
     models["compile"].add_argument("--json", action="store_true", help="print Dataform's compiled graph")
     models["graph"].add_argument(
-        "--out", type=Path, default=Path("graph.svg"), metavar="FILE", help="default: %(default)s"
+        "--out", type=Path, default=Path("graph.svg"), metavar="FILE", help="the picture (default: %(default)s)"
     )
     return root
 

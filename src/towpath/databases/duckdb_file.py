@@ -1,5 +1,6 @@
 """Opening a DuckDB file, and DuckDB's exceptions and types as ours."""
 
+import os
 import re
 import threading
 import time
@@ -12,7 +13,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from towpath.errors import DataError, StalePlanError
+from towpath.errors import DISK_FULL, DataError, StalePlanError
 from towpath.values.types import TYPES, decimal, is_native, native
 
 _TYPES = {
@@ -66,6 +67,8 @@ def duckdb_errors(doing: str) -> Iterator[None]:
     except (duckdb.Error, pa.ArrowException, OSError) as error:  # Arrow relays what fails while it streams
         if isinstance(error, duckdb.TransactionException) and "onflict" in str(error):
             raise StalePlanError(f"{doing} met another writer.", str(error)) from None
+        if any(os.strerror(code) in str(error) for code in DISK_FULL):
+            raise DataError(f"{doing} failed in DuckDB: its disk is full.", str(error)) from None
         kind = str(error).partition(":")[0] if re.match(r"[A-Za-z ]+ Error:", str(error)) else type(error).__name__
         text = str(error).split("\n\nLINE ")[0]
         if kind in ("Binder Error", "Catalog Error", "Parser Error"):  # about the statement, so it quotes no cell
