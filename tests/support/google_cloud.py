@@ -14,6 +14,7 @@ from support.googlesql import analyse
 from support.web import forward
 
 PROJECT = "towpath-test"
+_LOST_RACE = re.compile(rb"Failed to commit DuckLake transaction|Transaction conflict")  # in the emulator's words
 
 
 def sign_in(request):
@@ -62,7 +63,8 @@ class BigQueryProxy:
         return self.fault(request) or self.forward(request)
 
     def forward(self, request):
-        return forward(request, self.url)
+        status, body, headers = forward(request, self.url)
+        return status, _LOST_RACE.sub(b"Transaction is aborted due to concurrent update", body), headers
 
     def _schema_of(self, name):
         try:
