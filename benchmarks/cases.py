@@ -58,10 +58,10 @@ class Scene(ExitStack):
         (self.folder / "blocks.yaml").write_text(yaml.safe_dump(blocks))
 
 
-def peers(job, reader=None):
+def peer(job, reader=None):
     command = [sys.executable, Path(__file__).with_name("peer.py")]
     given, name = json.dumps(job | {"reader": reader}), "dlt + pyarrow" if reader == "pyarrow" else "dlt"
-    return [Contender(name, [*command, "flow", given]), Contender(f"{name}, no Prefect", [*command, "bare", given], 1)]
+    return Contender(name, [*command, "flow", given], alone=Contender(f"{name}, no Prefect", [*command, "bare", given]))
 
 
 def into(table="t", mode="replace"):
@@ -85,8 +85,8 @@ def csv_contenders(shape, scene, place, floor):
     """dlt's own reader takes only UTF-8 without a download."""
     job = {"folder": str(scene.folder / "landing"), "dropped": shape.dropped, "into": place}
     job |= {"columns": shape.kept, "encoding": shape.encoding}
-    own = peers(job) if shape.encoding == "utf-8" else []
-    return [Contender("towpath", TOWPATH), *own, *peers(job, "pyarrow"), floor]
+    own = [peer(job)] if shape.encoding == "utf-8" else []
+    return [Contender("towpath", TOWPATH), *own, peer(job, "pyarrow"), floor]
 
 
 def arrow_floor(shape, scene, rows, out):
@@ -97,7 +97,7 @@ def arrow_floor(shape, scene, rows, out):
             for batch in batches:
                 file.write(batch)
 
-    return Contender("floor", [sys.executable, Path(__file__).with_name("floor.py"), "rows.arrow", out], 1, prepare)
+    return Contender("floor", [sys.executable, Path(__file__).with_name("floor.py"), "rows.arrow", out], prepare)
 
 
 def postgres_floor(scene):
@@ -107,7 +107,7 @@ def postgres_floor(scene):
         subprocess.run(f"{scene.psql} 'COPY raw.t TO STDOUT BINARY' > rows", cwd=scene.folder, check=True, shell=True)
 
     load = "CREATE SCHEMA raw; CREATE TABLE raw.t (LIKE public.shape); COPY raw.t FROM STDIN BINARY"
-    return Contender("floor", ["sh", "-c", f"{scene.psql} '{load}' < rows"], 1, prepare)
+    return Contender("floor", ["sh", "-c", f"{scene.psql} '{load}' < rows"], prepare)
 
 
 def from_csv(shape, files, kind, scene, rows):
@@ -174,25 +174,24 @@ def from_postgres(shape, count, kind, scene, rows):
         origin=scene.postgres.block,
         warehouse=warehouse.block,
     )
-    racing = [Contender("towpath", TOWPATH), *peers({"database": scene.url, "into": place})]
+    racing = [Contender("towpath", TOWPATH), peer({"database": scene.url, "into": place})]
     if kind == "postgres":
         create = "; ".join(["CREATE SCHEMA raw", *(f"CREATE TABLE raw.{each} (LIKE source.{each})" for each in tables)])
         pipes = [
             f"{scene.psql} 'COPY source.{each} TO STDOUT BINARY' | {scene.psql} 'COPY raw.{each} FROM STDIN BINARY'"
             for each in tables
         ]
-        racing.append(Contender("floor", ["sh", "-c", " && ".join([f"{scene.psql} '{create}'", *pipes])], 1))
+        racing.append(Contender("floor", ["sh", "-c", " && ".join([f"{scene.psql} '{create}'", *pipes])]))
     return Case(racing, reset, summed(warehouse, shape, tables), shape.expected(rows))
 
 
 LARGE = 10_000_000
-INPUTS = {"customers": (CUSTOMERS, 1), "customers-8": (CUSTOMERS, 8), "orders": (ORDERS, 1), "invoices": (INVOICES, 1)}
+INPUTS = {"customers": (CUSTOMERS, 1), "customers-8": (CUSTOMERS, 8), "invoices": (INVOICES, 1)}
 CASES = {
     **{f"{name}-duckdb": (partial(from_csv, *each, "duckdb"), LARGE) for name, each in INPUTS.items()},
     **{f"{name}-postgres": (partial(from_csv, *each, "postgres"), LARGE) for name, each in INPUTS.items()},
     **{f"{name}-parquet": (partial(to_parquet, *each), LARGE) for name, each in INPUTS.items()},
     "postgres-postgres": (partial(from_postgres, KEYWORDS, 1, "postgres"), LARGE),
-    "postgres-8-postgres": (partial(from_postgres, KEYWORDS, 8, "postgres"), LARGE),
     "postgres-duckdb": (partial(from_postgres, ORDERS, 1, "duckdb"), LARGE),
     "small-tables": (partial(from_postgres, ORDERS, 50, "postgres"), 50_000),
     "small-files": (partial(by_routes, CUSTOMERS, 1_000), 100_000),

@@ -19,8 +19,8 @@ print("\\n", status, time.perf_counter() - start, usage.ru_maxrss)"""
 class Contender:
     name: str
     command: list
-    most_rounds: int = 99
     prepare: Callable = lambda: None
+    alone: "Contender | None" = None  # a peer without Prefect
     seconds: list = field(default_factory=list)
     megabytes: int = 0
 
@@ -48,13 +48,21 @@ class Case:
     expected: tuple
 
     def race(self, folder, rounds):
-        """The contenders take turns, so that a busy spell of the machine slows them all."""
+        """They take turns, so that a busy spell slows them all. After the first round only the fastest peer goes on."""
         for contender in self.contenders:
             contender.prepare()
-        for round in range(rounds):
-            for contender in (each for each in self.contenders if round < each.most_rounds):
-                self.reset()
-                os.sync()
-                time.sleep(1)  # for the Prefect server to finish with the last run's events
-                contender.run(folder)
-                assert self.landed() == self.expected, f"{contender.name} gave {self.landed()}, not {self.expected}"
+        for contender in self.contenders:
+            self._time(contender, folder)
+        fastest = sorted((each for each in self.contenders if each.alone), key=lambda each: each.median)[:1]
+        for contender in [self.contenders[0], *fastest] * (rounds - 1):
+            self._time(contender, folder)
+        for contender in fastest:
+            self._time(contender.alone, folder)
+            self.contenders.append(contender.alone)
+
+    def _time(self, contender, folder):
+        self.reset()
+        os.sync()
+        time.sleep(1)  # for the Prefect server to finish with the last run's events
+        contender.run(folder)
+        assert self.landed() == self.expected, f"{contender.name} gave {self.landed()}, not {self.expected}"

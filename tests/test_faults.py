@@ -98,10 +98,8 @@ def test_runs_that_race_load_each_row_once(project, warehouse, mode):
     project.run()
     land_again(project, mode)
     runs = [project.start() for _ in range(2)]
-    ends = [run.communicate() for run in runs]
-    assert sorted(json.loads(out)["state"] for out, _ in ends) == ["loaded", "nothing-new"], "".join(
-        said for _, said in ends
-    )
+    outs, said = zip(*(run.communicate() for run in runs), strict=True)
+    assert sorted(json.loads(out)["state"] for out in outs) == ["loaded", "nothing-new"], "".join(said)
     assert sorted(warehouse.rows()) == sorted(NEW[mode])
 
 

@@ -22,6 +22,7 @@ BLOCK_BYTES = 4 * 2**20
 MAX_ROW_BYTES = 32 * 2**20
 MAX_FIELD_BYTES = 16 * 2**20
 FREE_EXPANSION_BYTES = 256 * 2**20
+_RECODE_BYTES = 2**15  # a codec holds up the other threads for as long as it works
 
 # Bytes that the encoding cannot read stay invalid in UTF-8, so that one check finds and places them all.
 codecs.register_error("towpath", lambda error: ("\udcff", getattr(error, "end", 0)))
@@ -126,10 +127,14 @@ def utf8_blocks(path: Path, format: Format) -> Iterator[bytes]:
     if first.startswith(codecs.BOM_UTF8):
         raise wrong_encoding(format)
     decoder = codecs.getincrementaldecoder(format.encoding)("towpath")
+
+    def recoded(block: bytes) -> bytes:
+        pieces = (block[at : at + _RECODE_BYTES] for at in range(0, len(block), _RECODE_BYTES))
+        return b"".join(decoder.decode(piece).encode(errors="surrogatepass") for piece in pieces)
+
     try:
-        yield decoder.decode(first).removeprefix("\ufeff").encode(errors="surrogatepass")
-        for block in blocks:
-            yield decoder.decode(block).encode(errors="surrogatepass")
+        yield recoded(first).removeprefix(codecs.BOM_UTF8)
+        yield from map(recoded, blocks)
         yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
     except UnicodeError:  # UTF-16 without its BOM
         raise wrong_encoding(format) from None
