@@ -1,6 +1,9 @@
 """What Slack is told of a run that failed or crashed."""
 
+import contextvars
 import datetime as dt
+import threading
+from contextlib import suppress
 from typing import Any
 
 from prefect.client.schemas.objects import FlowRun, State
@@ -16,8 +19,10 @@ from towpath.errors import TowpathError, listed
 from towpath.publishing.delivery import Origin
 from towpath.slack import Alert
 from towpath.summary import RunFailedError
-from towpath.tasks.job import Adapters
+from towpath.tasks.job import Adapters, Job
 from towpath.tasks.jobs import jobs_of
+
+_LOOK_SECONDS = 30
 
 
 def link_to(flow_run: FlowRun) -> str | None:
@@ -56,7 +61,9 @@ def _effect(pipeline: AnyPipeline, date: dt.date | None, flow_run: FlowRun, erro
         )
     if isinstance(pipeline, BuildModels):
         changed = error.summary.changed if isinstance(error, RunFailedError) else ""
-        return f"{changed and f'This run did publish {changed}. '}Each table is either as it was or fully built."
+        return (
+            f"{changed and f'This run did publish {changed}. '}Unless said above, a table is as it was or fully built."
+        )
     scheduled = flow_run.auto_scheduled and date is None
     date = date or pipeline.date_at(flow_run.expected_start_time, scheduled=scheduled)
     jobs = jobs_of(pipeline, Origin(pipeline.name, str(flow_run.id), date), Adapters(), scheduled=scheduled)
@@ -66,10 +73,22 @@ def _effect(pipeline: AnyPipeline, date: dt.date | None, flow_run: FlowRun, erro
     elif not isinstance(pipeline.destination, TableDestination):
         return f"{names} is either as it was or wholly new."
     else:
-        try:
-            changed = listed({str(job) for job in jobs if job.load.read_record(()).own})
-        except TowpathError:
+        if (published := _published(jobs)) is None:
             return f"{names} could not be reached. It is either as it was or fully loaded."
+        changed = listed(published)
         if not changed and jobs[0].adapters.database(pipeline.destination.database).dialect == "bigquery":
             return f"{names} is either as it was or fully loaded, since a BigQuery job can outlast its run."
     return f"This run did publish to {changed}, in full." if changed else f"{names} was not changed."
+
+
+def _published(jobs: list[Job]) -> set[str] | None:
+    """None if that cannot be found out soon, as when the lock that held up the run holds this up too."""
+    found: list[set[str]] = []
+
+    def look() -> None:
+        with suppress(TowpathError):
+            found.append({str(job) for job in jobs if job.load.read_record(()).own})
+
+    (thread := threading.Thread(target=contextvars.copy_context().run, args=[look], daemon=True)).start()
+    thread.join(_LOOK_SECONDS)
+    return next(iter(found), None)

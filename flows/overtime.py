@@ -15,10 +15,12 @@ from prefect.states import Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.timeout import timeout
 
+from towpath.abandoning import do_last_duties
 from towpath.config.spans import span
 from towpath.flows.hooks import tell_of_failure
 
 GRACE_SECONDS = 20  # for the steps to roll back and tidy up
+_LAST_SECONDS = 120  # for telling Prefect and Slack
 
 
 @contextmanager
@@ -43,6 +45,7 @@ def within(limit: str) -> Iterator[None]:
 
 def _abandon(context: Any, limit: str) -> None:
     """Leaves the destination as a kill would."""
+    threading.Timer(_LAST_SECONDS, os._exit, [1]).start()
     try:
         state: Any = Failed(name="TimedOut", message=f"The run went past its `timeout` of {limit}, and was ended.")
         print(state.message, file=sys.stderr, flush=True)
@@ -50,4 +53,5 @@ def _abandon(context: Any, limit: str) -> None:
             context.client.set_flow_run_state(context.flow_run.id, state)
         tell_of_failure(context.flow, context.flow_run, state)
     finally:
+        do_last_duties()
         os._exit(1)

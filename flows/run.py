@@ -11,6 +11,7 @@ from prefect import get_run_logger
 from prefect.artifacts import create_table_artifact
 from prefect.context import FlowRunContext
 
+from towpath.abandoning import if_abandoned
 from towpath.config.files import AnyPipeline
 from towpath.config.spans import span
 from towpath.errors import DataError, TowpathError, TransientError, counted
@@ -67,7 +68,7 @@ class Run:
             self.fail(DataError(_RESTARTED))
             self.summary()
         try:
-            with self.noting_failure(), within(self._pipeline.timeout):
+            with self.noting_failure(), if_abandoned(self._announce), within(self._pipeline.timeout):
                 yield
         except Exception:
             self._announce()  # since no later run will find these rows new

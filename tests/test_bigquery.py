@@ -93,9 +93,10 @@ def test_a_job_that_failed_in_passing_runs_again_under_a_new_id(project, warehou
     "definition",
     [
         "%s",
+        'config { type: "table" }\nSELECT 1 AS n\npre_operations { %s }',
         'config { type: "table" }\nSELECT 1 AS n\npost_operations { CREATE SCHEMA IF NOT EXISTS {s}; %s }',
     ],
-    ids=["operation", "post-operation"],
+    ids=["operation", "pre-operation", "post-operation"],
 )
 def test_a_users_script_that_failed_in_passing_is_not_run_again(project, warehouse, definition):
     warehouse.create("id INT64")
@@ -117,8 +118,10 @@ def test_a_new_incremental_is_not_added_to_by_a_retry(project, warehouse, monkey
         lambda request: is_commit(request) and warehouse.columns() and "INSERT" in sql_of(request),
         failing("backendError"),
     )
-    assert "may have been built" in project.fail()
+    project.run()
     assert warehouse.rows() == [(1,)]
+    project.run()
+    assert warehouse.rows() == [(1,), (1,)]
 
 
 def test_rows_are_kept_if_a_dropped_table_cannot_be_replaced(project, warehouse):

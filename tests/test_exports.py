@@ -3,6 +3,7 @@
 import datetime as dt
 
 import openpyxl
+import pyarrow as pa
 import pytest
 
 pytestmark = pytest.mark.parametrize("origin", ["duckdb"], indirect=True)
@@ -46,6 +47,13 @@ def test_a_file_appears_whole_or_not_at_all(project, origin):
         export(project, origin, query, "a.jsonl", **keys)
         assert words in project.fail()
     assert [each.read_text() for each in file.parent.iterdir()] == ['{"n":1,"f":"nan","j":[1]}\n']
+
+
+@pytest.mark.parametrize("packing", ["gz", "bz2", "zst"])
+def test_a_packed_file_is_whole(project, origin, packing):
+    file = export(project, origin, "FROM range(3)", f"a.csv.{packing}", "programs")
+    project.run()
+    assert pa.input_stream(file).read() == b'"range"\n0\n1\n2\n'
 
 
 def test_a_file_goes_to_a_bucket_under_its_date(project, origin, aws):

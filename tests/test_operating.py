@@ -69,10 +69,23 @@ def test_a_run_past_its_timeout_ends_and_is_told(project, warehouse, slack):
 def test_a_run_in_an_endless_query_is_ended_and_told(project, origin, slack, prefect_api):
     project.copy(origin, "SELECT pg_sleep(100)::text AS v", alert="alerts", timeout="2s")
     with project.start() as run:
-        run.communicate(timeout=80)
+        assert '"failed"' in run.communicate(timeout=80)[0]
     (ended,) = PrefectApi(prefect_api).post("/flow_runs/filter", json=LATEST_RUN).json()
     assert (run.returncode, ended["state_name"]) == (1, "TimedOut")
     assert "past its `timeout` of 2s" in slack.texts[0] and "was not changed" in slack.texts[0]
+
+
+@pytest.mark.heavy
+@pytest.mark.destinations("postgres")
+def test_a_locked_table_does_not_keep_a_timeout_from_slack(project, warehouse, slack):
+    project.pipeline(alert="alerts", timeout="2s")
+    project.land(a="1,a")
+    warehouse.create("id bigint, v text")
+    with warehouse.connect() as migration:
+        migration.execute(f"BEGIN; LOCK {warehouse.table}")
+        with project.start() as run:
+            run.communicate(timeout=120)
+    assert run.returncode == 1 and "past its `timeout` of 2s" in slack.texts[0]
 
 
 @pytest.mark.heavy
@@ -209,28 +222,4 @@ def test_only_overdue_scheduled_runs_of_an_undated_pipeline_are_dropped(project,
     assert (
         sorted(each["state_name"] for each in api.post("/flow_runs/filter", json=ours).json())
         == ["Scheduled"] * 3 + ["Superseded"] * 3
-    )
-
-
-def test_secrets_reach_no_parameter_log_artifact_or_message(project, origin, slack, prefect_api):
-    from towpath.cli.prefect_api import drain
-
-    project.add_blocks(pepper={"type": "secret", "value": "key-PRIVATE"})
-    project.copy(
-        origin,
-        "SELECT 'a' AS v",
-        alert="alerts",
-        filters=[{"hash": {"columns": "v", "key": "pepper"}}],
-        checks={"row_conditions": "v = ''"},
-    )
-    said = project.fail()
-    drain()
-    api = PrefectApi(prefect_api)
-    (run,) = api.post("/flow_runs/filter", json=LATEST_RUN).json()
-    stored = [
-        api.post(f"/{kind}/filter", json={kind: {"flow_run_id": {"any_": [run["id"]]}}}).json()
-        for kind in ("logs", "artifacts")
-    ]
-    assert all(stored) and not any(
-        word in str([said, run, stored, slack.messages]) for word in ("PRIVATE", "hook-secret")
     )

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
 from urllib.parse import urlsplit
 
+from towpath.abandoning import if_abandoned
 from towpath.errors import DataError
 
 _START_SECONDS = 120
@@ -92,6 +93,7 @@ def _temporary_server(with_ui: bool) -> Iterator[str]:
                 stderr=log,
             )
             stack.callback(stop, server)
+            stack.enter_context(if_abandoned(lambda: stop(server)))
             deadline = time.monotonic() + _START_SECONDS
             while not _listening(port):
                 if server.poll() is not None or time.monotonic() > deadline:

@@ -7,22 +7,27 @@ from argparse import Namespace
 from contextlib import redirect_stdout
 from pkgutil import resolve_name
 
+from towpath.abandoning import if_abandoned
 from towpath.cli.prefect_api import prefect_api
 from towpath.config.files import AnyPipeline, entrypoint, find_pipeline, read_pipeline
 from towpath.summary import RunFailedError, Summary
 
 
 def main(options: Namespace) -> int:
-    summary, status = Summary(failed=True), 1
+    summary, status, out = Summary(failed=True), 1, sys.stdout
+
+    def report() -> None:
+        if options.json:
+            print(json.dumps(summary.as_json()), file=out, flush=True)
+
     try:
         pipeline = read_pipeline(find_pipeline(options.pipeline))
         if not any(step.python for steps in pipeline.every_steps for step in steps.filters):
             _spare_pandas()
-        with prefect_api(), redirect_stdout(sys.stderr):  # a Python filter may print
+        with prefect_api(), if_abandoned(report), redirect_stdout(sys.stderr):  # a Python filter may print
             summary, status = run(pipeline, options.date, options.full_refresh)
     finally:
-        if options.json:
-            print(json.dumps(summary.as_json()))
+        report()
     if not options.json and (summary.outcomes or not summary.failed):
         print(summary)
     return status

@@ -7,12 +7,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePosixPath
-from typing import IO
+from typing import IO, TypeVar
 
 import pyarrow as pa
 from isal import igzip
 
 from towpath.config.destinations import FileDestination
+from towpath.errors import DataError
 from towpath.exports.text import csv_lines, json_lines
 from towpath.parquet import parquet_writer
 from towpath.parts import Draft
@@ -20,6 +21,7 @@ from towpath.scratch import scratch_folder
 from towpath.stores.base import Store
 from towpath.values.types import NUMBER, SIZED_NUMBER, portable
 
+T = TypeVar("T")
 _PACKERS: dict[str, Callable[[IO[bytes]], IO[bytes]]] = {
     "gz": lambda file: igzip.IGzipFile("", "wb", fileobj=file, mtime=0),  # the same rows give the same bytes
     "bz2": lambda file: bz2.BZ2File(file, "wb"),
@@ -43,10 +45,22 @@ class FileSink:
 
     @contextmanager
     def draft(self, columns: pa.Schema) -> Iterator[Draft]:
-        with suppress(_UncommittedError), ExitStack() as writing:
-            write = self._writer(writing.enter_context(self.store.writing(self.key)), columns, writing)
-            yield Draft(write, commit=writing.close)
-            raise _UncommittedError  # into whatever a commit has not closed
+        """The store hears of a fault in writing, to word it, but not of one elsewhere in the load."""
+        writing = ExitStack()
+
+        def attempt(step: Callable[..., T], *arguments: object) -> T:
+            try:
+                return step(*arguments)
+            except OSError:
+                with writing:
+                    raise
+
+        try:
+            write = attempt(lambda: self._writer(writing.enter_context(self.store.writing(self.key)), columns, writing))
+            yield Draft(partial(attempt, write), commit=writing.close)
+        finally:
+            with suppress(_UncommittedError, DataError), writing:
+                raise _UncommittedError  # into whatever a commit has not closed
 
     @contextmanager
     def _workbook(self, file: IO[bytes], columns: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:

@@ -17,7 +17,7 @@ from towpath.models.assertions import checks_of
 from towpath.models.bigquery_layout import describe, has_layout_of, layout, options
 from towpath.models.builder import Builder
 from towpath.models.builds import STAGE, Build
-from towpath.models.scripts import changes_rows_of, statements
+from towpath.models.scripts import changes_rows_of, lasts_a_session, statements
 from towpath.models.selection import Step
 from towpath.publishing import record as records
 from towpath.publishing.delivery import Origin
@@ -63,19 +63,20 @@ class BigQueryBuilder(Builder):
                 session.staging.sweep()
             load_id = self.origin.load_id(session.key)
             latest, old = records.read_latest(session, load_id), session.get("table", session.table)
-            is_table = bool(old and old.table_type == "TABLE")
+            mark = f"being replaced by {load_id}"
+            is_table = bool(old and old.table_type == "TABLE") and latest.fingerprint != mark
             build = Build.of(model, is_a_table_now=is_table, full_refresh=self.origin.full_refresh)
-            work = _Work(session, build, step.gate, old, latest.version)
+            work = _Work(session, build, step.gate, old, latest.version, (self.origin.pipeline, mark))
             with session.jobs.in_one_session() if build.before or build.after else nullcontext():
-                if latest.own:
+                if counts := latest.own:
                     _run(session, [each for each in build.before if each.upper().startswith("DECLARE")])
                 else:
                     with work.never_twice():
                         rows = work.up_to_the_commit()
-                        self._record(session, latest.version, rows, resets=not build.is_incremental)
+                        self._record(session, work.version, rows, resets=not build.is_incremental)
                         work.commit()
+                    counts = records.read_latest(session, load_id).own
                 work.finish()
-            counts = records.read_latest(session, load_id).own
             return counts.written if counts else 0
 
 
@@ -94,27 +95,35 @@ def _make_view(session: BigQuerySession, assertion: Action) -> None:
 
 
 class _Work:
-    def __init__(self, session: BigQuerySession, build: Build, gate: Sequence[Action], old: Any, version: int) -> None:
+    def __init__(
+        self,
+        session: BigQuerySession,
+        build: Build,
+        gate: Sequence[Action],
+        old: Any,
+        version: int,
+        mark: tuple[str, str],
+    ) -> None:
         self._session = session
         self._build = build
         self._model = build.model
         self._gate = gate
         self._old = old
-        self._version = version
+        self.version = version
         self._first, self._before, self._after, self._last = build.around_the_transaction()
         self._added: list[str] = []
         self._dropped: list[str] = []
-        self._is_replacing = False
+        self._mark = mark
 
     @contextmanager
     def never_twice(self) -> Iterator[None]:
-        """A new table is copied into place before it is on record, so another try would add an increment to it."""
+        """Another try would repeat what pre-operations did outside the transaction."""
         try:
             yield
         except TransientError as error:
-            if self._is_replacing and self._model.kind == "incremental":
-                raise DataError(f"{self._model} may have been built, in full. {error}", error.detail) from None
-            raise
+            if all(map(lasts_a_session, self._first)):
+                raise
+            raise DataError(f"{error} It is not tried again, since pre-operations have run.", error.detail) from None
 
     def up_to_the_commit(self) -> str:
         """Gives SQL for the number of rows written."""
@@ -172,7 +181,7 @@ class _Work:
                 self._session.refuse(count.replace(self._model.sql, table), refusal)
 
     def _begin(self, before: Sequence[str]) -> None:
-        records.begin_at(self._session, self._version)
+        records.begin_at(self._session, self.version)
         for sql in before:
             self._session.execute(sql)
 
@@ -211,25 +220,33 @@ class _Work:
         self._begin([each for each in self._before if not changes_rows_of(model.sql, each)])
         session.execute(f"INSERT INTO {aside} {query}")
         self._check(aside)
+        if model.kind == "incremental":
+            # The table will be in place before it is on record. By this mark, another try adds no increment to it.
+            pipeline, mark = self._mark
+            self.version += 1
+            records.add_load(session, self.version, "", pipeline, resets=False, fingerprint=mark)
         session.commit()
-        # A copy is free and happens at once. It would bring the expiry along, so that is lifted first.
-        new = session.get("table", aside)
+        self._put_in_place(aside, can_be_replaced=has_layout_of(self._old, new, columns=False))
+        self._begin([])
+        return f"(SELECT COUNT(*) FROM {aside})"
+
+    def _put_in_place(self, aside: str, *, can_be_replaced: bool) -> None:
+        """A copy is free and happens at once. It would bring the expiry along, so that is lifted first."""
+        session, new = self._session, self._session.get("table", aside)
         new.expires = None
         session.update(new, ["expires"])
-        self._is_replacing = True
-        self._make_way(can_be_replaced=(can_be_replaced := has_layout_of(self._old, new, columns=False)))
         try:
-            session.jobs.query(f"CREATE OR REPLACE TABLE {model.sql} COPY {aside}")
+            self._make_way(can_be_replaced=can_be_replaced)
+            session.jobs.query(f"CREATE OR REPLACE TABLE {self._model.sql} COPY {aside}")
         except TowpathError as error:
             if can_be_replaced or not self._old:
                 raise
             del session.staging.tables[aside.strip("`")]
             raise DataError(
-                f"{model} was dropped for its new layout. Its new rows are in {aside} for two days. {error}",
+                f"{self._model} may have been dropped for its new layout. Its new rows are in {aside} for two days. "
+                f"{error}",
                 error.detail,
             ) from None
-        self._begin([])
-        return f"(SELECT COUNT(*) FROM {aside})"
 
     def _view(self) -> str:
         session, model, query = self._session, self._model, self._build.query

@@ -7,7 +7,7 @@ from functools import cached_property
 from towpath.databases.base import Refusal
 from towpath.errors import DataError, counted, listed
 from towpath.models.actions import Action
-from towpath.models.scripts import changes_rows_of, fits_a_transaction
+from towpath.models.scripts import changes_rows_of, fits_a_transaction, lasts_a_session
 from towpath.values.names import fold
 
 STAGE = "towpath_new_rows"
@@ -105,8 +105,7 @@ class Build:
             same = " AND ".join(f"old_row.{name} = new_row.{name}" for name in self._key)
             kept = f" WHERE NOT EXISTS (SELECT 1 FROM ({rows}) AS new_row WHERE {same})" * bool(same)
             rows = f"SELECT {names} FROM ({rows}) AS new_rows UNION ALL SELECT {names} FROM {table} AS old_row{kept}"
-        harmless = [each for each in self.before if each.upper().startswith(("DECLARE", "SET", "CREATE TEMP"))]
-        return [*harmless, query.replace(table, f"({rows})")]
+        return [*filter(lasts_a_session, self.before), query.replace(table, f"({rows})")]
 
     def around_the_transaction(self) -> tuple[list[str], list[str], list[str], list[str]]:
         """For BigQuery: the pre-operations outside and inside it, and the post-operations inside and outside it."""

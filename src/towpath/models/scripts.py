@@ -61,6 +61,11 @@ def fits_a_transaction(statement: str) -> bool:
     return True
 
 
+def lasts_a_session(statement: str) -> bool:
+    """Whether it leaves nothing behind, and so can be run again."""
+    return statement.upper().startswith(("DECLARE", "SET", "CREATE TEMP"))
+
+
 def changes_rows_of(table: str, statement: str) -> bool:
     """`table` is spelt as `self()` gives it."""
     said = " ".join(words(statement))

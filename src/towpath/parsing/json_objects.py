@@ -17,6 +17,7 @@ from towpath.values.arrays import Numbers, only
 _NULL = msgspec.Raw(b"null")
 _SAMPLE_LINES = 200
 _MOST_SHARED_KEYS = 256
+_MOST_VALUES = 2**20  # absent ones included, each of which takes memory
 _UNREADABLE = (msgspec.DecodeError, RecursionError)
 object_in = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -31,7 +32,8 @@ class Objects:
 
 def objects_in(lines: list[bytes]) -> Objects:
     with suppress(*_UNREADABLE, ValueError):  # the last for a key that cannot name a field
-        if 0 < len(keys := _keys(map(object_in, lines[:_SAMPLE_LINES]))) <= _MOST_SHARED_KEYS:
+        keys = _keys(map(object_in, lines[:_SAMPLE_LINES]))
+        if 0 < len(keys) <= _MOST_SHARED_KEYS and len(keys) * len(lines) <= _MOST_VALUES:
             return _alike(lines, keys)
     objects, records, bad = [], [], []
     for record, line in enumerate(lines):
