@@ -6,7 +6,7 @@ from pathlib import Path
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/benchmarks.md"
 BARS = {"towpath": "#1f6feb", "dlt in a flow": "#8c959f"}
-LEFT, WIDTH, ROW = 290, 400, 36
+LEFT, WIDTH, ROW = 320, 400, 36
 
 
 def drawing(cases):
