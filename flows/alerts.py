@@ -54,13 +54,12 @@ def alert_for(flow: str, given: dict[str, Any], flow_run: FlowRun, state: State[
 
 
 def _effect(pipeline: AnyPipeline, date: dt.date | None, flow_run: FlowRun, error: object) -> str:
+    changed = error.summary.changed if isinstance(error, RunFailedError) else ""
     if isinstance(pipeline, RouteFiles):
-        changed = error.summary.changed if isinstance(error, RunFailedError) else ""
         return (
             f"{changed and f'Other files were loaded into {changed}. '}Files that are not loaded wait for the next run."
         )
     if isinstance(pipeline, BuildModels):
-        changed = error.summary.changed if isinstance(error, RunFailedError) else ""
         return (
             f"{changed and f'This run did publish {changed}. '}Unless said above, a table is as it was or fully built."
         )
@@ -68,11 +67,9 @@ def _effect(pipeline: AnyPipeline, date: dt.date | None, flow_run: FlowRun, erro
     date = date or pipeline.date_at(flow_run.expected_start_time, scheduled=scheduled)
     jobs = jobs_of(pipeline, Origin(pipeline.name, str(flow_run.id), date), Adapters(), scheduled=scheduled)
     names = listed(dict.fromkeys(map(str, jobs)))
-    if isinstance(error, RunFailedError) and not error.in_doubt:
-        changed = error.summary.changed
-    elif not isinstance(pipeline.destination, TableDestination):
-        return f"{names} is either as it was or wholly new."
-    else:
+    if not isinstance(error, RunFailedError) or error.in_doubt:
+        if not isinstance(pipeline.destination, TableDestination):
+            return f"{names} is either as it was or wholly new."
         if (published := _published(jobs)) is None:
             return f"{names} could not be reached. It is either as it was or fully loaded."
         changed = listed(published)

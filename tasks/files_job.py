@@ -7,23 +7,16 @@ from towpath.parsing.layout import Reading
 from towpath.planning.files import Planner
 from towpath.publishing.delivery import Origin
 from towpath.publishing.record import Record
-from towpath.stores.base import Store
-from towpath.tasks.assets import asset
-from towpath.tasks.job import Adapters, Job
+from towpath.tasks.job import Adapters
+from towpath.tasks.store_job import StoreJob
 
 
-class FilesJob(Job):
+class FilesJob(StoreJob):
+    pipeline: LoadFiles
+
     def __init__(self, pipeline: LoadFiles, origin: Origin, adapters: Adapters) -> None:
         super().__init__(pipeline, pipeline.timezone, origin, adapters)
         self.pipeline = pipeline
-
-    @property
-    def store(self) -> Store:
-        return self.adapters.store(self.pipeline.source.store)
-
-    @property
-    def source_assets(self) -> list[str]:
-        return [asset(self.pipeline.source.store, self.pipeline.source.path)]
 
     @cached_property
     def planner(self) -> Planner:

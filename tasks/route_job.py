@@ -14,12 +14,14 @@ from towpath.planning.uploads import UploadPlanner
 from towpath.publishing.delivery import Origin
 from towpath.publishing.publication import Load
 from towpath.publishing.record import Record
-from towpath.stores.base import Store, StoredObject
-from towpath.tasks.assets import asset
-from towpath.tasks.job import Adapters, Job
+from towpath.stores.base import StoredObject
+from towpath.tasks.job import Adapters
+from towpath.tasks.store_job import StoreJob
 
 
-class RouteJob(Job):
+class RouteJob(StoreJob):
+    pipeline: RouteFiles
+
     def __init__(
         self, pipeline: RouteFiles, way: Way, objects: Sequence[StoredObject], origin: Origin, adapters: Adapters
     ) -> None:
@@ -35,14 +37,6 @@ class RouteJob(Job):
 
     def of(self, objects: Sequence[StoredObject]) -> "RouteJob":
         return RouteJob(self.pipeline, self.way, objects, self.origin, self.adapters)
-
-    @property
-    def store(self) -> Store:
-        return self.adapters.store(self.pipeline.source.store)
-
-    @property
-    def source_assets(self) -> list[str]:
-        return [asset(self.pipeline.source.store, self.pipeline.source.path)]
 
     @cached_property
     def planner(self) -> UploadPlanner:

@@ -32,8 +32,8 @@ def connect(pipeline: AnyPipeline) -> None:
     for job in jobs_of(pipeline, origin, adapters):
         assert job.filters  # which reads their secrets and imports their code
         _try_destination(job)
-    if pipeline.alert and pipeline.alert != "none":
-        resolve.slack(pipeline.alert)
+    if pipeline.alert_block:
+        resolve.slack(pipeline.alert_block)
 
 
 def _try_source(pipeline: AnyPipeline, origin: Origin, adapters: Adapters) -> None:

@@ -25,7 +25,7 @@ def set_up(kind: str | None, image: str | None = None) -> None:
     from prefect.client.orchestration import get_client
 
     pipelines = list(map(read_pipeline, pipeline_files()))
-    blocks = sorted({each.alert for each in pipelines if each.alert} - {"none"})
+    blocks = sorted({each.alert_block for each in pipelines if each.alert_block})
     automations = watchdogs() + [each for block in blocks for each in notifiers(block, _webhook(block))]
     with get_client(sync_client=True) as client:
         for name in sorted({each.work_pool for each in pipelines}) or ["towpath"]:

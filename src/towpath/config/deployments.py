@@ -27,7 +27,7 @@ def deployments_of(pipeline: AnyPipeline) -> list[dict[str, Any]]:
         "match": {"prefect.resource.id": list(map(resource_of, pipeline.after))},
         "parameters": {"date": "{{ event.payload.date | string }}"},
     }
-    alerts = [alert_tag(pipeline.alert)] if pipeline.alert and pipeline.alert != "none" else []
+    alerts = [alert_tag(pipeline.alert_block)] if pipeline.alert_block else []
     main = {
         "name": pipeline.name,
         "description": pipeline.description or type(pipeline).__doc__,

@@ -80,6 +80,10 @@ class Pipeline(Model):
         return [self] if isinstance(self, Steps) else getattr(self, "routes", [])
 
     @property
+    def alert_block(self) -> str | None:
+        return None if self.alert == "none" else self.alert
+
+    @property
     def uses_date(self) -> bool:
         """Whether runs of different dates do different work."""
         return bool(re.search(r"\{date[:}]|(?<!:):date\b", self.model_dump_json(exclude={"description"})))

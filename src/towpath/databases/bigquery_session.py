@@ -41,13 +41,12 @@ class BigQuerySession:
     def __init__(self, client: Any, target: Target) -> None:
         self.client = client
         self._target = target
-        self._doing = f"Loading {target.name}"
         dataset, name = target.name.split(".")
         self._dataset = f"{target.project or client.project}.{dataset}"
         found = self.get("dataset", self._dataset)
         self._location = self._location_of(found)
         self._state = self._state_dataset()
-        self.jobs = Jobs(client, self._location, self._doing)
+        self.jobs = Jobs(client, self._location, f"Loading {target.name}")
         self.staging = Staging(client, self.jobs, self._state)
         self._script: list[str] = []
         self._refusals: list[Refusal] = []

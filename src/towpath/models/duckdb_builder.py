@@ -137,9 +137,8 @@ class DuckDbBuilder(Builder):
         old, new = script.columns_of(f'"{target["schema"]}"."{target["name"]}"'), script.columns_of(f'"{STAGE}"')
         change, types = build.column_change(list(old), list(new)), {fold(name): type for name, type in new.items()}
         for name, type in old.items():
-            if (given := types.get(fold(name), type)) != type and (given, _widened(type)) not in _COERCIONS | {
-                (given, given)
-            }:
+            given = types.get(fold(name), type)
+            if given not in (type, _widened(type)) and (given, _widened(type)) not in _COERCIONS:
                 raise DataError(
                     f"`{name}` is {type} in {build.model} but {given} in its query. "
                     "Cast it, or run with --full-refresh."

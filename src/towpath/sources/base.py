@@ -6,14 +6,13 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Protocol
+from typing import Protocol
 
 import pyarrow as pa
 
 from towpath.sql import quoted
 
 Bound = dt.date | dt.datetime | int | float | Decimal
-FETCH_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,3 @@ class Source(Protocol):
         """Tells this database from every other, whatever its block is called. It holds no secret."""
 
     def snapshot(self, timezone: str) -> AbstractContextManager[Snapshot]: ...
-
-
-def transposed(rows: Sequence[Sequence[Any]], type: pa.DataType) -> list[pa.Array]:
-    return [pa.array(column, type) for column in zip(*rows, strict=True)]

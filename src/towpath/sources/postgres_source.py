@@ -16,7 +16,7 @@ from towpath.databases.libpq_wire import next_result, only_result, receive
 from towpath.databases.postgres_login import PostgresLogin
 from towpath.databases.postgres_types import arrow_type
 from towpath.errors import DataError
-from towpath.sources.base import Result, Snapshot, transposed
+from towpath.sources.base import Result, Snapshot
 from towpath.sql import literal
 from towpath.values.arrays import whole
 from towpath.values.engine import evaluate_on
@@ -179,5 +179,5 @@ class RedshiftSnapshot(_LibpqSnapshot):
                 cursor.adapters.register_loader(oid, TextLoader)
             cursor.execute(f"DECLARE towpath_rows CURSOR FOR {sql}".encode())
             while rows := cursor.execute(f"FETCH {_REDSHIFT_FETCH_ROWS} FROM towpath_rows".encode()).fetchall():
-                yield _unhexed(transposed(rows, pa.string()), columns)
+                yield _unhexed([pa.array(column, pa.string()) for column in zip(*rows, strict=True)], columns)
             cursor.execute("CLOSE towpath_rows")

@@ -13,8 +13,10 @@ import sqlalchemy
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError, SQLAlchemyError
 
 from towpath.errors import ConfigError, DataError, TransientError
-from towpath.sources.base import FETCH_ROWS, Bound, Result, Snapshot
+from towpath.sources.base import Bound, Result, Snapshot
 from towpath.values.types import NUMBER, TYPES, standard
+
+_FETCH_ROWS = 10_000
 
 
 @contextmanager
@@ -67,13 +69,13 @@ class SqlAlchemySnapshot(Snapshot):
 
     def columns(self, sql: str, label: str) -> pa.Schema:
         with _errors(f"Reading {label}"), self._connection.exec_driver_sql(sql) as rows:
-            return _schema(list(rows.keys()), rows.fetchmany(FETCH_ROWS))
+            return _schema(list(rows.keys()), rows.fetchmany(_FETCH_ROWS))
 
     def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
         with _errors(f"Reading {label}"):
             rows = self._connection.exec_driver_sql(sql)
-            first = rows.fetchmany(FETCH_ROWS)
-        return Result(_schema(list(rows.keys()), first), _batches(chain([first], rows.partitions(FETCH_ROWS)), label))
+            first = rows.fetchmany(_FETCH_ROWS)
+        return Result(_schema(list(rows.keys()), first), _batches(chain([first], rows.partitions(_FETCH_ROWS)), label))
 
 
 def _schema(names: list[str], rows: Sequence[Sequence[Any]]) -> pa.Schema:
