@@ -13,7 +13,6 @@ from towpath.parsing.parser import Parser
 from towpath.planning.bundles import Plan
 from towpath.publishing.delivery import Origin
 from towpath.publishing.publication import Load
-from towpath.publishing.record import Record
 from towpath.publishing.shards import Shard
 from towpath.scratch import scratch_folder
 from towpath.tasks.common import persisting, tell
@@ -36,9 +35,10 @@ def stage_shard(pipeline: LoadFiles, date: dt.date, share: str) -> None:
 
 def _stage(job: FilesJob, share: str) -> None:
     assert isinstance(job.load, Load)
+    record = job.load.read_record(())
     with scratch_folder() as folder, Shard(job.load, share) as shard:
         try:
-            stage_files(job, Plan(Record(), shard.objects()), Parser(job.reading(Record())), shard, folder)
+            stage_files(job, Plan(record, shard.objects()), Parser(job.reading(record)), shard, folder)
         except StalePlanError as error:  # only the parent can plan again
             raise DataError(f"{STALE} {error}") from None
         tell(f"Staged {shard.publish().written:,} rows.")

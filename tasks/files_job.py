@@ -24,4 +24,11 @@ class FilesJob(StoreJob):
 
     def reading(self, record: Record) -> Reading:
         pipeline = self.pipeline
-        return Reading(pipeline.format, pipeline.columns, pipeline.filters, pipeline.timezone, record.open_columns)
+        return Reading(
+            pipeline.format,
+            pipeline.columns,
+            pipeline.filters,
+            pipeline.timezone,
+            record.open_columns,
+            holds_nul=record.holds_nul,
+        )

@@ -51,4 +51,6 @@ class RouteJob(StoreJob):
     def reading(self, record: Record) -> Reading:
         route, pipeline = self.route, self.pipeline
         format = route.format or pipeline.format
-        return Reading(format, route.columns, route.filters, pipeline.timezone, record.open_columns)
+        return Reading(
+            format, route.columns, route.filters, pipeline.timezone, record.open_columns, holds_nul=record.holds_nul
+        )

@@ -36,7 +36,9 @@ class SheetJob(Job):
     def reading(self, record: Record) -> Reading:
         pipeline = self._pipeline
         format, within = pipeline.format.model_copy(update={"type": "xlsx"}), pipeline.source.positions
-        return Reading(format, pipeline.columns, pipeline.filters, pipeline.timezone, record.open_columns, within)
+        return Reading(
+            format, pipeline.columns, pipeline.filters, pipeline.timezone, record.open_columns, within, record.holds_nul
+        )
 
     def parts(self, reading: Reading) -> Generator[Part, None, None]:
         name = self._pipeline.source.workbook

@@ -48,6 +48,7 @@ class Part:
         read: int | None = None,
         rejects: Sequence[Reject] = (),
         ignored: Sequence[str] = (),
+        notes: Sequence[str] = (),
         last: bool = False,
     ) -> None:
         self.rows = rows
@@ -56,6 +57,7 @@ class Part:
         self.read = len(rows) if read is None else read  # before rejects and filters
         self.rejects = rejects
         self.ignored = ignored  # columns of the source that are not declared
+        self.notes = notes  # sentences for the run's summary, which quote no cell
         self.last = last  # of its bundle
 
     def __str__(self) -> str:

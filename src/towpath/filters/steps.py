@@ -4,6 +4,7 @@ import datetime as dt
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from copy import copy
 
 import pyarrow as pa
 
@@ -43,15 +44,7 @@ class Filters:
     def apply(self, part: Part) -> Part:
         if not part.rows.num_columns:
             return part
-        result = Part(
-            part.rows,
-            part.origins,
-            part.locate,
-            read=part.read,
-            rejects=part.rejects,
-            ignored=part.ignored,
-            last=part.last,
-        )
+        result = copy(part)
         for step in self.steps:
             self._apply(step, result)
         return result

@@ -49,6 +49,7 @@ class Reading:
     timezone: str = "UTC"
     table: Sequence[TableColumn] = ()  # the destination's columns, which stand in for undeclared ones
     within: range | None = None  # the columns of a sheet that count
+    holds_nul: bool = True  # whether the destination's text can hold the character U+0000
     _layouts: dict[tuple[str, ...], Layout] = field(default_factory=dict, compare=False)
 
     @cached_property

@@ -80,7 +80,7 @@ class Publishing(ExitStack):
         self.load = load
         self.read = 0
         self.sources: list[Loaded] = []  # to be recorded with the rows
-        self._given_notes = notes
+        self._given_notes = dict.fromkeys(notes)
         self._rows = 0
         self._rejects: list[Reject] = []
         self._ignored: dict[str, None] = {}
@@ -89,6 +89,7 @@ class Publishing(ExitStack):
         self.read += part.read
         self._rejects += part.rejects
         self._ignored |= dict.fromkeys(part.ignored)
+        self._given_notes |= dict.fromkeys(part.notes)
         if part.rows.num_columns:
             try:
                 self._stage_rows(part)

@@ -73,6 +73,7 @@ class Record:
     last_written: int = 0
     objects: Mapping[str, Loaded] = field(default_factory=dict)
     own: Counts | None = None  # if the load that asks has been committed already
+    holds_nul: bool = True  # whether the database's text can hold the character U+0000
 
     @property
     def open_columns(self) -> list[TableColumn]:
@@ -114,8 +115,9 @@ def read_record(session: Session, load_id: str, uris: Collection[str] | None = N
     mine, latest = f"destination = {session.literal(session.key)}", read_latest(session, load_id)
     # After the version, never before: a rival's first load in between would pass for a dropped table.
     table = session.describe()
+    holds_nul = session.dialect not in ("postgres", "redshift")
     if not latest.version or table is None:
-        return Record(table, latest.version)
+        return Record(table, latest.version, holds_nul=holds_nul)
     found: list[Any] = []
     if uris is None or uris:
         if uris and sum(map(len, uris)) < _MOST_NAMED_CHARACTERS:
@@ -127,7 +129,7 @@ def read_record(session: Session, load_id: str, uris: Collection[str] | None = N
             f"FROM {session.state('objects')} WHERE {mine} AND version >= {latest.since}) AS objects WHERE age = 1"
         )
     objects = {row[0]: Loaded(*row) for row in found}
-    return Record(table, latest.version, latest.fingerprint, latest.written, objects, latest.own)
+    return Record(table, latest.version, latest.fingerprint, latest.written, objects, latest.own, holds_nul)
 
 
 def stamps_of(session: Session, uri: str) -> set[str]:
