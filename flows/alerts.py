@@ -50,7 +50,8 @@ def alert_for(flow: str, given: dict[str, Any], flow_run: FlowRun, state: State[
         cause = f"It ran past its `timeout` of {pipeline.timeout}."
     else:
         cause = f"An unexpected {type(error).__name__}. The run's log has the details."
-    return Alert(title, cause, _effect(pipeline, date, flow_run, error), link)
+    rejects = error.summary.rejects if isinstance(error, RunFailedError) else ""
+    return Alert(title, cause, f"{_effect(pipeline, date, flow_run, error)} {rejects}".rstrip(), link)
 
 
 def _effect(pipeline: AnyPipeline, date: dt.date | None, flow_run: FlowRun, error: object) -> str:

@@ -6,6 +6,7 @@ from functools import partial
 from prefect import flow
 
 from towpath.config.copy_query import CopyQuery
+from towpath.errors import StalePlanError
 from towpath.flows.run import FLOW, Run
 from towpath.planning.queries import QueryPlan
 from towpath.sources.reading import Snapshots
@@ -28,7 +29,7 @@ def copy_query(date: dt.date | None = None, full_refresh: bool = False, *, pipel
     """
     run = Run(pipeline, date, full_refresh)
     jobs = [QueryJob(pipeline, table, run.origin, run.adapters, run.occasion) for table in pipeline.source.each_table]
-    with run.working(), Snapshots(pipeline.timezone) as snapshots:
+    with run.working(), Snapshots(pipeline) as snapshots:
         plans = plan_queries(jobs) if len(jobs) > 1 else {}
         run.settle(partial(_copy, job, plans, snapshots) for job in jobs)
     return run.summary()
@@ -39,12 +40,18 @@ def _copy(job: QueryJob, plans: dict[QueryJob, QueryPlan], snapshots: Snapshots)
         planned = plan_query(job)
         snapshots.close()  # one from before the plan could undo what a rival has loaded since
     if planned.outcome:
-        return planned.outcome
-    with snapshots.closed_on_failure(), job.load.begin(planned.record) as publication:
+        return job.end_early(planned.record, planned.outcome)
+    with snapshots.closed_on_failure():
         selection = job.selection(snapshots, planned.cursor)
+    cursor = selection.cursor
+    with snapshots.closed_on_failure(), job.begin(planned.record, cursor.notes if cursor else ()) as publication:
+        publication.query_merge = job.merge
         if not piped(job, selection, publication):
             load_all(publication, job.filters, queried(job, selection))
-        publication.sources = job.planner.to_record(selection.cursor)
+        publication.sources = job.planner.to_record(cursor.position if cursor else "")
+        if publication.alters_table and cursor and not cursor.reads_all:
+            job.must_read_all = True
+            raise StalePlanError(f"{job} gains a column, which the rows behind the cursor need too.")
         if publication.alters_table:
             snapshots.close()  # which may be such a reader
         return published(job, publication)

@@ -19,6 +19,7 @@ from towpath.errors import TowpathError, counted
 from towpath.flows import server
 from towpath.flows.alerts import alert_for, link_to
 from towpath.slack import Alert, send
+from towpath.summary import Summary
 
 REMINDER_SECONDS = 6 * 3_600
 
@@ -95,7 +96,15 @@ def tell_of_recovery(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
             cause = f"It has succeeded after {counted(streak.failures, 'failure') if streak.failures else 'a crash'}."
             send(
                 resolve.slack(given["alert"]),
-                Alert(f"{given['name']} has recovered", cause, "", link_to(flow_run), True),
+                Alert(f"{given['name']} has recovered", cause, "", link_to(flow_run), "good"),
             )
             streak.failures = 0
             streak.save()
+
+
+def tell_of_rejects(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
+    summary = getattr(state.data, "result", state.data)
+    if isinstance(summary, Summary) and summary.rejects and (given := _pipeline_of(flow_run)):
+        with _never_raising(flow, flow_run):
+            title = f"{given['name']} succeeded, with bad rows"
+            send(resolve.slack(given["alert"]), Alert(title, summary.rejects, "", link_to(flow_run), "warning"))

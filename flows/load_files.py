@@ -41,16 +41,16 @@ def _load_day(job: FilesJob, catching_up: bool, can_share: bool) -> Outcome:
     with scratch_folder() as folder:
         planned = plan(job, folder, catching_up)
         if planned.outcome:
-            return planned.outcome
+            return job.end_early(planned.record, planned.outcome)
         if can_share and min(job.pipeline.shards, len(planned.objects)) > 1:
             return _load_in_shards(job, planned)
-        with job.load.begin(planned.record, planned.notes) as publication:
+        with job.begin(planned.record, planned.notes) as publication:
             stage_files(job, planned, Parser(job.reading(planned.record)), publication, folder)
-            return published(job, publication, job.planner.fingerprint(publication.sources))
+            return published(job, publication, job.planner.inputs.fingerprint(publication.sources))
 
 
 def _load_in_shards(job: FilesJob, planned: Plan) -> Outcome:
-    with staged_by_shards(job, planned) as sharing, job.load.begin(planned.record, planned.notes) as publication:
+    with staged_by_shards(job, planned) as sharing, job.begin(planned.record, planned.notes) as publication:
         assert isinstance(publication, Publication)
         sharing.gather(publication, job.pipeline.format.max_bad_rows)
-        return published(job, publication, job.planner.fingerprint(publication.sources))
+        return published(job, publication, job.planner.inputs.fingerprint(publication.sources))

@@ -33,8 +33,8 @@ def load_sheet(date: dt.date | None = None, full_refresh: bool = False, *, pipel
 def _load(job: SheetJob) -> Outcome:
     planned = plan_query(job)
     if planned.outcome:
-        return planned.outcome
-    with job.load.begin(planned.record) as publication:
+        return job.end_early(planned.record, planned.outcome)
+    with job.begin(planned.record) as publication:
         load_all(publication, job.filters, parsed_tab(job, planned))
         publication.sources = job.planner.to_record()
         return published(job, publication)

@@ -16,7 +16,7 @@ from towpath.config.files import AnyPipeline
 from towpath.config.spans import span
 from towpath.errors import DataError, TowpathError, TransientError, counted
 from towpath.flows import server
-from towpath.flows.hooks import tell_of_failure, tell_of_recovery
+from towpath.flows.hooks import tell_of_failure, tell_of_recovery, tell_of_rejects
 from towpath.flows.overtime import within
 from towpath.planning.queries import Occasion
 from towpath.publishing.delivery import Origin
@@ -35,7 +35,7 @@ FLOW: dict[str, Any] = {
     "flow_run_name": "{pipeline.name}",
     "on_failure": [tell_of_failure],
     "on_crashed": [tell_of_failure],
-    "on_completion": [tell_of_recovery],
+    "on_completion": [tell_of_recovery, tell_of_rejects],
     "persist_result": False,
 }
 
@@ -51,7 +51,9 @@ class Run:
         self.is_deployed = self._flow_run.deployment_id is not None
         self.is_scheduled = self._flow_run.auto_scheduled and date is None
         self.date = date or pipeline.date_at(due, scheduled=self.is_scheduled)
-        self.origin = Origin(pipeline.name, str(self._flow_run.id), self.date, full_refresh)
+        self.origin = Origin(
+            pipeline.name, str(self._flow_run.id), self.date, full_refresh, is_scheduled=self._flow_run.auto_scheduled
+        )
         self.adapters = Adapters()
         self.occasion = Occasion(
             self.date if date or self.is_scheduled else None,

@@ -69,9 +69,9 @@ class _Attempt:
         with scratch_folder() as folder:
             self.planned = planned = plan_uploads(job, folder)
             if planned.outcome:
-                return planned.outcome
+                return job.end_early(planned.record, planned.outcome)
             try:
-                with job.load.begin(planned.record, planned.notes) as publication:
+                with job.begin(planned.record, planned.notes) as publication:
                     parser = Parser(job.reading(planned.record), each_file=True)
                     stage_files(job, planned, parser, publication, folder)
                     return published(job, publication)

@@ -5,6 +5,7 @@ from functools import cached_property
 from towpath.config.load_files import LoadFiles
 from towpath.parsing.layout import Reading
 from towpath.planning.files import Planner
+from towpath.planning.inputs import load_inputs
 from towpath.publishing.delivery import Origin
 from towpath.publishing.record import Record
 from towpath.tasks.job import Adapters
@@ -20,7 +21,11 @@ class FilesJob(StoreJob):
 
     @cached_property
     def planner(self) -> Planner:
-        return Planner(self.pipeline, self.store, self.load, self.filters.hidden_inputs())
+        inputs = load_inputs(self.pipeline, self.filters, self.origin.date)
+        return Planner(self.pipeline, self.store, self.load, inputs, self.reading)
+
+    def try_refresh(self) -> None:
+        self.planner.try_refresh()
 
     def reading(self, record: Record) -> Reading:
         pipeline = self.pipeline

@@ -1,17 +1,21 @@
 """What happens to a run's rows once they are read, with the blocks resolved."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache, cached_property
 
 from towpath.blocks import resolve
 from towpath.config.destinations import TabDestination, TableDestination
-from towpath.config.filters import leading_projection
 from towpath.config.pipelines import Steps
 from towpath.config.templates import filled
 from towpath.databases.base import Target
+from towpath.errors import DataError, OutdatedRowsError
 from towpath.filters.steps import Filters
-from towpath.publishing.delivery import Delivery, Origin
+from towpath.publishing.delivery import Delivery, Origin, Publishing
+from towpath.publishing.feeds import Feeds
 from towpath.publishing.publication import Load
+from towpath.publishing.record import Record
+from towpath.summary import Outcome
 
 
 class Adapters:
@@ -26,13 +30,16 @@ class Adapters:
 
 
 class Job:
+    reads_database = False
+
     def __init__(
         self, steps: Steps, timezone: str, origin: Origin, adapters: Adapters, filling: Mapping[str, str] = {}
     ) -> None:
         self.steps = steps
         self.origin = origin
         self.adapters = adapters
-        self.target = Target(filled(steps.destination.template, origin.date, filling), steps.destination, timezone)
+        name = filled(steps.destination.template, origin.date, filling)
+        self.target = Target(name, steps.destination, timezone, from_database=self.reads_database)
 
     def __str__(self) -> str:
         return self.target.name
@@ -43,10 +50,46 @@ class Job:
 
     @cached_property
     def filters(self) -> Filters:
-        """Without the first steps that only choose columns, which readers see to."""
-        steps = self.steps.filters[leading_projection(self.steps.filters) :]
+        steps = self.steps.filters
         secrets = {step.hash.key: self.adapters.secret(step.hash.key) for step in steps if step.hash}
-        return Filters(steps, self.origin.date, self.target.timezone, secrets)
+        return Filters(steps, self.origin.date, self.target.timezone, secrets, self.steps.destination.key)
+
+    @property
+    def feeder(self) -> str:
+        """What the record calls this job when it says who feeds a column."""
+        return self.origin.pipeline
+
+    @contextmanager
+    def begin(self, record: Record, notes: Sequence[str] = ()) -> Iterator[Publishing]:
+        with self._offering_refresh(), self.load.begin(record, self._feeds(record), notes) as publication:
+            yield publication
+
+    def end_early(self, record: Record, outcome: Outcome) -> Outcome:
+        """For a plan that has nothing to load."""
+        if outcome.state == "nothing-new":
+            with self._offering_refresh():
+                self.load.refuse_clear_values(self._feeds(record))
+        return outcome
+
+    def _feeds(self, record: Record) -> Feeds:
+        return Feeds(self.feeder, self.target, record, self.filters)
+
+    @contextmanager
+    def _offering_refresh(self) -> Iterator[None]:
+        """Adds --full-refresh to an error's remedies if it would go ahead and remove every old row."""
+        try:
+            yield
+        except OutdatedRowsError as error:
+            if self.load.clears:
+                raise
+            try:
+                self.try_refresh()
+            except DataError:
+                raise error from None
+            raise DataError(error.with_refresh) from None
+
+    def try_refresh(self) -> None:
+        """Raises DataError if a full refresh would be refused."""
 
     @cached_property
     def load(self) -> Delivery:

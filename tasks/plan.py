@@ -18,7 +18,7 @@ from towpath.tasks.sheet_job import SheetJob
 @task(**STEP, task_run_name="plan {job}")
 def plan(job: FilesJob, scratch: Path, catching_up: bool) -> Plan:
     """Compare the store's listing with the table's record."""
-    return _told(job, job.planner.plan(scratch, catching_up=catching_up))
+    return _told(job, job.planner.plan(scratch, tell, catching_up=catching_up))
 
 
 @task(**STEP, name="plan", task_run_name="plan {job}")

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from towpath.config.route_files import RouteFiles
 from towpath.config.routing import Way
-from towpath.errors import TowpathError
+from towpath.errors import DataError, TowpathError
 from towpath.parsing.layout import Reading
 from towpath.planning.uploads import UploadPlanner
 from towpath.publishing.delivery import Origin
@@ -41,7 +41,16 @@ class RouteJob(StoreJob):
     @cached_property
     def planner(self) -> UploadPlanner:
         assert isinstance(self.load, Load)
-        return UploadPlanner(self.store, self.load, self.objects, self.pipeline.source.on_changed)
+        return UploadPlanner(self.store, self.load, self.objects, self.pipeline.source)
+
+    @property
+    def feeder(self) -> str:
+        return f"{self.origin.pipeline} {self.route.match}"
+
+    def try_refresh(self) -> None:
+        if self.pipeline.source.queue:
+            raise DataError("A queue cannot give back what was loaded.")
+        self.planner.try_refresh()
 
     def table_is_sound(self) -> bool:
         with suppress(TowpathError):

@@ -8,6 +8,7 @@ from towpath.config.templates import filled
 from towpath.parsing.layout import Reading
 from towpath.parsing.parser import Parser
 from towpath.parts import Part
+from towpath.planning.inputs import Query, load_inputs
 from towpath.planning.queries import Occasion, QueryPlanner
 from towpath.publishing.delivery import Origin
 from towpath.publishing.record import Record
@@ -30,8 +31,12 @@ class SheetJob(Job):
     @cached_property
     def planner(self) -> QueryPlanner:
         source = self._pipeline.source
-        identity = [self.adapters.workbook(source.workbook).identity, fold(self.tab), source.range]
-        return QueryPlanner(self.load, f"the tab {self.tab}", identity, self._occasion)
+        query = Query(self.adapters.workbook(source.workbook).identity, [fold(self.tab), source.range])
+        inputs = load_inputs(self._pipeline, self.filters, self.origin.date, query)
+        return QueryPlanner(self.load, f"the tab {self.tab}", inputs, query, self._occasion)
+
+    def try_refresh(self) -> None:
+        self.planner.try_refresh()
 
     def reading(self, record: Record) -> Reading:
         pipeline = self._pipeline

@@ -205,8 +205,8 @@ def test_a_plan_that_a_rival_overtook_cannot_commit(project, warehouse, monkeypa
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
     slower = Job(
         read_pipeline(project.folder / "deployments/job.yaml"), "UTC", Origin("job", "slower", dt.date.min), Adapters()
-    ).load
-    planned = slower.read_record()
+    )
+    planned = slower.load.read_record()
     project.land(b="2,b")
     project.run()
     with pytest.raises(StalePlanError), slower.begin(planned) as publication:

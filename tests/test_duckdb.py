@@ -79,5 +79,13 @@ def test_a_newer_record_is_refused(project, warehouse):
     project.pipeline()
     project.land(a="1,a")
     project.run()
-    warehouse.sql("UPDATE _towpath.loads SET format = 2")
+    warehouse.sql("UPDATE _towpath.loads SET format = 3")
     assert "Upgrade towpath" in project.fail()
+
+
+def test_a_damaged_file_is_not_waited_for_because_of_its_name(project):
+    project.write("blocks/warehouse.duckdb", "no database" * 1000)
+    project.add_blocks(warehouse={"type": "duckdb-database", "path": "blocks/warehouse.duckdb", "wait_seconds": 1})
+    project.pipeline()
+    project.land(a="1,a")
+    assert "not a valid DuckDB database" in (said := project.fail()) and "still in use" not in said

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from support.project import RUN
+
 
 def test_filters_run_in_order_with_the_date(project, warehouse):
     filters = [
@@ -70,3 +72,25 @@ def test_a_python_filter_that_misbehaves_is_named(project, body, words):
 def test_an_unmarked_function_is_not_called(project):
     write_filter(project, "return frame", mark="")
     assert "must be marked" in project.fail(status=2)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["unnest([v, v])", "[v].unlist()", "regexp_split_to_table(v, '')", "generate_subscripts([v], 1)", "COLUMNS(*)"],
+)
+def test_sql_that_makes_rows_is_refused_before_any_run(project, sql):
+    project.pipeline(filters=[{"add": {"more": sql}}])
+    assert f"`{sql}` must" in project.towpath("check", "job").err
+
+
+@pytest.mark.parametrize("sql", ["kahan_sum(id)", "geomean(id)", "mad(id)"])
+def test_an_aggregate_that_only_duckdb_knows_is_refused_even_for_one_row(project, sql):
+    project.pipeline(filters=[{"add": {"more": sql}}])
+    project.land(a="1,a")
+    assert "aggregate" in project.towpath(*RUN).err
+
+
+def test_a_replace_that_reads_the_clock_is_never_taken_for_unchanged(project):
+    project.pipeline(filters=[{"add": {"seen": "get_current_timestamp()"}}])
+    project.land(a="1,a")
+    assert [project.run().state for _ in range(2)] == ["loaded", "loaded"]

@@ -53,7 +53,7 @@ def test_a_rate_limit_is_waited_out_but_not_for_ever(project, google):
     replies = [None, None, google_error(429, "rateLimitExceeded"), google_error(429, "rateLimitExceeded")]
     google.server.fault = lambda _: replies.pop(0) if replies else None
     project.run()
-    assert len(google.server.requests) == 5
+    assert len(google.server.requests) == 6
     google.server.fault = lambda _: google_error(429, "rateLimitExceeded")
     assert "429" in project.fail()
 

@@ -168,12 +168,12 @@ def test_shards_stage_and_only_the_parent_publishes(project, warehouse, monkeypa
     job = FilesJob(
         read_pipeline(project.folder / "deployments/job.yaml"), Origin("job", "parent", dt.date.today()), Adapters()
     )
-    planned = job.planner.plan(project.folder)
+    planned = job.planner.plan(project.folder, print)
     (sharing := Sharing(job.load, planned.objects, 2)).hand_out()
     for share in [*reversed(sharing.shares), next(iter(sharing.shares))]:  # one of them twice, as after an eviction
         stage_shard(job.pipeline, job.origin.date, share)
     assert warehouse.columns() == []
-    with job.load.begin(planned.record) as publication:
+    with job.begin(planned.record) as publication:
         sharing.gather(publication, 1)
         outcome = publication.publish()
     sharing.clear()

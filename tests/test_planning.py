@@ -1,6 +1,7 @@
 """Which files a run takes."""
 
 import datetime as dt
+import os
 
 import pytest
 
@@ -126,6 +127,9 @@ def test_a_scheduled_run_takes_its_own_date_and_yesterdays_late_files(project, w
         "append", source={"store": "landing", "path": "{date:%m%d}"}, timezone="Asia/Tokyo", date_offset=-1
     )
     project.land(**{f"010{day}": f"{day}," for day in range(3, 8)})
+    for file in (project.folder / "landing").iterdir():
+        os.utime(file, (0, 0))
+    project.land(**{"0105-young": "50,"})
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
     parameters = {"pipeline": read_pipeline(project.folder / "deployments/job.yaml")}
     due = Scheduled(scheduled_time=dt.datetime(2026, 1, 5, 16, tzinfo=dt.UTC))  # the 6th in Tokyo

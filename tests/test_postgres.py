@@ -156,3 +156,13 @@ def test_a_query_that_reads_its_own_destination_can_add_a_column(project, origin
     )
     project.run()
     assert warehouse.rows() == [(1, "a")]
+
+
+@pytest.mark.heavy
+def test_a_piped_copy_works_without_asserts(project, origin, warehouse, monkeypatch):
+    monkeypatch.setenv("PYTHONOPTIMIZE", "1")
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    project.copy(origin, "SELECT 1 AS id")
+    with project.start() as run:
+        assert run.wait() == 0, run.stderr.read()
+    assert warehouse.rows() == [(1,)]

@@ -38,6 +38,14 @@ class CheckError(DataError):
     """The table would break one of the pipeline's checks."""
 
 
+class OutdatedRowsError(DataError):
+    """The table holds rows that an earlier form of the pipeline wrote, and that the present one cannot live with."""
+
+    def __init__(self, problem: str, other_remedy: str) -> None:
+        super().__init__(f"{problem} {other_remedy[0].upper()}{other_remedy[1:]}")
+        self.with_refresh = f"{problem} Run with --full-refresh, or {other_remedy}"  # for where that would work
+
+
 class RefusedRowError(DataError):
     """A destination refused one of the rows that it was handed. Whoever knows where the row came from says so."""
 

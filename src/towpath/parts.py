@@ -79,4 +79,7 @@ class Sink(Protocol):
     def type_for(self, type: pa.DataType) -> pa.DataType:
         """The type in which it takes values of this one."""
 
+    def rows_now(self, at_least: int) -> int:
+        """How many rows stand under its header. It may say 0 if they are fewer than `at_least`, or not known."""
+
     def draft(self, columns: pa.Schema) -> AbstractContextManager[Draft]: ...

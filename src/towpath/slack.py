@@ -3,12 +3,13 @@
 import html
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from towpath.errors import DataError, TransientError
 
 TRIES = 3
 _SECTION_CHARACTERS = 3_000
+_LIGHTS = {"good": "\N{LARGE GREEN CIRCLE}", "warning": "\N{LARGE YELLOW CIRCLE}", "bad": "\N{LARGE RED CIRCLE}"}
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Alert:
     cause: str
     effect: str
     link: str | None
-    is_good_news: bool = False
+    news: Literal["good", "warning", "bad"] = "bad"
 
 
 def _escaped(text: str) -> str:
@@ -30,10 +31,9 @@ def _escaped(text: str) -> str:
 
 
 def send(webhook: Any, alert: Alert) -> None:
-    light = "\N{LARGE GREEN CIRCLE}" if alert.is_good_news else "\N{LARGE RED CIRCLE}"
     blocks = [
         {"type": "section", "text": {"type": "plain_text", "text": _escaped(text), "emoji": False}}
-        for text in filter(None, [f"{light} {alert.title}", alert.cause, alert.effect])
+        for text in filter(None, [f"{_LIGHTS[alert.news]} {alert.title}", alert.cause, alert.effect])
     ]
     if alert.link:
         blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": f"<{_escaped(alert.link)}|Open the run>"}})

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from towpath.errors import ConfigError, DataError, nearest
@@ -11,6 +12,35 @@ from towpath.values.names import fold
 
 if TYPE_CHECKING:
     from sqlglot import exp
+
+DATE_PARAMETER = re.compile(r"(?<!:):date\b")
+ROW_MAKERS = {"explode", "unnest", "unlist", "generate_subscripts", "regexp_split_to_table"}
+CLOCK_FUNCTION = re.compile(
+    r"now|today|ago|cur(date|time)|(get_?)?(current_?|utc_?|local|sys)+(date|time)\w*|getdate"
+    r"|(transaction|statement|clock)_timestamp|timeofday|pg_conf_load_time|pg_postmaster_start_time"
+)
+_CLOCK_BY_DEFAULT = {"age": 1, "unix_timestamp": 0}  # with this many arguments, they take the present for another
+_CHANCE = re.compile(r"rand|uuid(v\d)?|gen_random_uuid")
+
+
+def _functions(tree: exp.Expr) -> Iterator[tuple[str, exp.Func]]:
+    from sqlglot import exp
+
+    for node in tree.find_all(exp.Func):
+        yield node.name.lower() if isinstance(node, exp.Anonymous) else node.key, node
+
+
+def clock_readings(tree: exp.Expr) -> Iterator[exp.Expr]:
+    """The places in a statement of any dialect whose value depends on when it runs."""
+    from sqlglot import exp
+
+    for name, node in _functions(tree):
+        if CLOCK_FUNCTION.fullmatch(name) or _CLOCK_BY_DEFAULT.get(name) == len(node.expressions):
+            yield node
+    for text in tree.find_all(exp.Literal):
+        is_a_time = isinstance(text.parent, exp.Cast | exp.Date | exp.Anonymous | exp.LT | exp.LTE | exp.GT | exp.GTE)
+        if is_a_time and text.name.lower() in ("now", "today", "yesterday", "tomorrow"):
+            yield text
 
 
 class Expression:
@@ -32,9 +62,16 @@ class Expression:
         # Rows are filtered a part at a time, so these would see some rows only and be quietly wrong.
         if self._tree.find(exp.AggFunc, exp.Window, exp.Query):
             raise ConfigError(f"`{text}` must look at one row only: no aggregate, window or subquery")
+        functions = [name for name, _ in _functions(self._tree)]
+        if ROW_MAKERS.intersection(functions):
+            raise ConfigError(f"`{text}` must give one value for each row, but unnest and its like make rows")
+        if self._tree.find(exp.Columns, exp.PositionalColumn):
+            raise ConfigError(f"`{text}` must call its columns by their names")
         if any(mark.name != "date" for mark in self._tree.find_all(exp.Placeholder)):
             raise ConfigError(f"`{text}` has a parameter other than :date")
         self.uses_date = self._tree.find(exp.Placeholder) is not None
+        self.reads_clock = any(clock_readings(self._tree))
+        self.is_volatile = self.reads_clock or any(map(_CHANCE.fullmatch, functions))
         self.columns = list(dict.fromkeys(column.name for column in self._columns(self._tree)))
 
     @staticmethod

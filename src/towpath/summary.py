@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from towpath.errors import TowpathError, TransientError, listed
+from towpath.errors import TowpathError, TransientError, counted, listed
 
 COUNTS = ("read", "written", "rejected", "filtered")
 
@@ -63,6 +63,12 @@ class Summary:
     def changed(self) -> str:
         """The tables that were published."""
         return listed(dict.fromkeys(outcome.table for outcome in self.outcomes if outcome.state == "loaded"))
+
+    @property
+    def rejects(self) -> str:
+        """A sentence that says how many bad rows were left out of each table, if any were."""
+        counts = [f"{counted(each.rejected, 'row')} for {each.table}" for each in self.outcomes if each.rejected]
+        return f"The run rejected {listed(counts, 20)}. `towpath rejects` shows them." if counts else ""
 
     def as_json(self) -> dict[str, str | int]:
         return {"state": self.state} | {count: sum(getattr(each, count) for each in self.outcomes) for count in COUNTS}

@@ -91,7 +91,7 @@ class Tab:
         else:
             self.values.pop((row, column), None)
 
-    def grid_data(self, only_row):
+    def grid_data(self, first, last):
         """Trailing blanks are left out."""
         widths = {}
         for row, column in self.values.keys() | self.formats.keys():
@@ -101,8 +101,9 @@ class Tab:
             found = {"effectiveValue": self.values[at]} if at in self.values else {}
             return found | ({"effectiveFormat": {"numberFormat": self.formats[at]}} if at in self.formats else {})
 
-        rows = [int(only_row) - 1] if only_row else range(max(widths, default=-1) + 1)
-        self.area({"endRowIndex": int(only_row or 1)})
+        height = max(widths, default=-1) + 1
+        rows = range(first - 1, min(last or height, height))
+        self.area({"endRowIndex": last or 1})
         data = [{"values": [cell((row, at)) for at in range(widths[row])]} if row in widths else {} for row in rows]
         return {"rowData": data} if any(data) else {}
 
@@ -177,8 +178,10 @@ class Sheets:
     def _get(self, query):
         conform_mask(query["fields"], "Spreadsheet")
         if "ranges" in query:
-            title, row = re.fullmatch(r"'(.*)'(?:!(\d+):\2)?", query["ranges"]).groups()
-            return {"sheets": [{"data": [self.tab(title.replace("''", "'")).grid_data(row)]}]}
+            title, first, last = re.fullmatch(r"'(.*)'(?:!(\d+):(\d+))?", query["ranges"]).groups()
+            return {
+                "sheets": [{"data": [self.tab(title.replace("''", "'")).grid_data(int(first or 1), int(last or 0))]}]
+            }
         described = (
             {"title": each.title, "gridProperties": each.size} | ({"sheetId": each.id} if each.id else {})
             for each in self.tabs

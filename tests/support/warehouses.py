@@ -32,7 +32,9 @@ class Warehouse:
         self.sql(f"CREATE TABLE {{s}}.t ({definitions.format(**self.types)})")
 
     def state(self, table, columns):
-        return self.sql(f"SELECT {columns} FROM _towpath.{table} WHERE destination = '{self.table}' ORDER BY 1")
+        """Of the objects, those that rows were loaded from."""
+        where = f"destination = '{self.table}'" + (" AND uri NOT LIKE 'column:%'" if table == "objects" else "")
+        return self.sql(f"SELECT {columns} FROM _towpath.{table} WHERE {where} ORDER BY 1")
 
     def columns(self):
         """Of the table, or none if it is missing."""

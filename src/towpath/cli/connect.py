@@ -30,7 +30,7 @@ def connect(pipeline: AnyPipeline) -> None:
     origin, adapters = Origin(pipeline.name, "", pipeline.date_at(None)), Adapters()
     _try_source(pipeline, origin, adapters)
     for job in jobs_of(pipeline, origin, adapters):
-        assert job.filters  # which reads their secrets and imports their code
+        _ = job.filters  # which reads their secrets and imports their code
         _try_destination(job)
     if pipeline.alert_block:
         resolve.slack(pipeline.alert_block)
@@ -43,7 +43,7 @@ def _try_source(pipeline: AnyPipeline, origin: Origin, adapters: Adapters) -> No
             if isinstance(pipeline, RouteFiles) and pipeline.source.queue:
                 resolve.queue(pipeline.source.queue).check()
         case CopyQuery():
-            with Snapshots(pipeline.timezone) as snapshots:
+            with Snapshots(pipeline) as snapshots:
                 for table in pipeline.source.each_table:
                     selection = QueryJob(pipeline, table, origin, adapters, Occasion()).selection(snapshots)
                     selection.snapshot.columns(selection.sql, selection.label)

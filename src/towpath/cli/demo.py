@@ -107,7 +107,7 @@ def _sheets() -> None:
 
 def _database_to_database() -> None:
     _step("A query is copied to another database, with its NULLs, empty texts and tabs.", "keywords", "loaded")
-    _step("The next run reads only what is near its cursor, and doubles nothing.", "keywords", "loaded")
+    _step("The next run reads only what is near its cursor, and finds nothing new.", "keywords", "nothing-new")
     _show("FROM extn.keyword2 ORDER BY id")
 
 

@@ -69,7 +69,7 @@ def main(options: Namespace) -> int:
                 for table in pipeline.source.each_table:
                     query = QueryJob(pipeline, table, origin, adapters, Occasion())
                     with (
-                        Snapshots(pipeline.timezone) as snapshots,
+                        Snapshots(pipeline) as snapshots,
                         closing(query.selection(snapshots).parts(pipeline.filters)) as parts,
                     ):
                         _show(query, next(parts), options.rows)

@@ -28,8 +28,8 @@ def main(options: Namespace) -> int:
             summary, status = run(pipeline, options.date, options.full_refresh)
     finally:
         report()
-    if not options.json and (summary.outcomes or not summary.failed):
-        print(summary)
+    if summary.outcomes or not summary.failed:
+        print(summary, file=sys.stderr if options.json else sys.stdout)
     return status
 
 

@@ -32,6 +32,8 @@ class QuerySource(Model):
     """A column that rises when a row changes. Only rows near or past its last value are read."""
     look_back: str | None = None
     """How far before the cursor to read again: by default 1h, or 1000 for a number."""
+    row_security: Literal["fail", "accept"] = "fail"
+    """What to do when a row policy of PostgreSQL or BigQuery limits what this login can read."""
 
     @field_validator("look_back", mode="before")
     @classmethod

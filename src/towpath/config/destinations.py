@@ -34,6 +34,21 @@ class Checks(Model):
     """Columns that together differ in every row."""
     row_conditions: Annotated[list[Sql], OneOrMore] = []
     """SQL conditions that no row may make false."""
+    min_rows: int = Field(0, ge=0)
+    """The load must bring this many rows."""
+    max_shrink: str | None = None
+    """A `replace` fails if it would shrink the table or tab by this share. By default 90%, from 1,000 rows up."""
+
+    @field_validator("max_shrink")
+    @classmethod
+    def _share(cls, text: str | None) -> str | None:
+        if text is not None and not re.fullmatch(r"(100|\d\d?(\.\d+)?)%", text):
+            raise ValueError(f"`{text}` is refused: write a share from 0% to 100%, such as 50%")
+        return text
+
+    @property
+    def query_the_table(self) -> bool:
+        return bool(self.non_null or self.unique_key or self.row_conditions)
 
 
 class TableDestination(Model):

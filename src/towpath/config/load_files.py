@@ -9,6 +9,7 @@ from towpath.config.base import BlockName, Model, Name, StorePath
 from towpath.config.destinations import TableDestination
 from towpath.config.pipelines import Pipeline, Steps
 from towpath.config.reading import Column, Format
+from towpath.config.spans import Span
 from towpath.config.templates import only_known, placeholders
 
 
@@ -25,6 +26,10 @@ class FileSource(Model):
     """A marker file in the path's folder. Nothing is loaded until it exists."""
     on_changed: Literal["fail", "append", "skip"] = "fail"
     """For `append`: what to do with a file whose bytes differ from those already loaded."""
+    on_duplicate: Literal["fail", "skip", "append"] = "fail"
+    """What to do with a moved or copied file: one with another's bytes and name, in another folder or with a suffix."""
+    min_age: Span | None = None
+    """How long a file must have been unchanged. By default 1m for scheduled runs on a folder, and otherwise none."""
 
 
 class _Files(Pipeline):

@@ -10,11 +10,12 @@ from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
 from towpath.config.base import BlockName, Model, Name, Names, Timezone
-from towpath.config.destinations import Checks, Destination, TableDestination
+from towpath.config.destinations import Checks, Destination, FileDestination, TableDestination
 from towpath.config.filters import Filter, columns_after
 from towpath.config.reading import Column, Format
 from towpath.config.spans import Span
 from towpath.config.templates import only_known
+from towpath.sql import DATE_PARAMETER
 from towpath.values.names import repeated
 
 
@@ -86,7 +87,8 @@ class Pipeline(Model):
     @property
     def uses_date(self) -> bool:
         """Whether runs of different dates do different work."""
-        return bool(re.search(r"\{date[:}]|(?<!:):date\b", self.model_dump_json(exclude={"description"})))
+        text = self.model_dump_json(exclude={"description"})
+        return bool(re.search(r"\{date[:}]", text) or DATE_PARAMETER.search(text))
 
     @property
     def runs_within_a_day(self) -> bool:
@@ -103,6 +105,14 @@ class Steps(Model):
     """What must hold before readers see the load."""
     destination: Destination
     """Where the rows go."""
+
+    @model_validator(mode="after")
+    def _something_can_shrink(self) -> Self:
+        if self.checks.max_shrink and (
+            self.destination.mode != "replace" or isinstance(self.destination, FileDestination)
+        ):
+            raise ValueError("`checks.max_shrink` is for a tab, or a table with `mode: replace`")
+        return self
 
     @property
     def fillings(self) -> list[dict[str, str]]:

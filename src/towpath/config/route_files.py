@@ -26,6 +26,8 @@ class UploadSource(Model):
     """Keep polling the queue for this long, such as 10m."""
     on_changed: Literal["fail", "append", "skip"] = "fail"
     """For `append`: what to do with a file whose bytes differ from those already loaded."""
+    min_age: Span | None = None
+    """How long a listed file must have been unchanged. By default 1m for scheduled runs on a folder."""
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -33,6 +35,8 @@ class UploadSource(Model):
             raise ValueError("`path` takes no placeholder here")
         if self.listen and not self.queue:
             raise ValueError("`listen` needs a `queue`")
+        if self.min_age and self.queue:
+            raise ValueError("`min_age` is for a store that is listed, since a queue tells only of whole uploads")
         if self.listen and span(self.listen) > dt.timedelta(hours=10):  # a message can be held for twelve
             raise ValueError("`listen` can be 10h at most")
         return self

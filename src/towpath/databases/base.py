@@ -1,6 +1,6 @@
 """The little that the publishing protocol asks of a database."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -53,6 +53,7 @@ class Table:
     columns: Sequence[TableColumn]
     has_rows: bool
     referenced_by: Sequence[ForeignKey] = ()
+    has_triggers: bool = False  # or rules, either of which can keep a statement from doing what it says
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Target:
     destination: Destination
     timezone: str = "UTC"
     project: str | None = None  # in BigQuery, where it is not the client's own
+    from_database: bool = False  # whose text is a value of its own, where a file's may be a spelling of another
 
     @property
     def options(self) -> TableDestination:
@@ -122,6 +124,9 @@ class Session(Protocol):
     def from_scratch(self, sql: str, type: pa.DataType) -> str:
         """A staged column as the type that it is meant to be."""
 
+    def comparable(self, sql: str, type: pa.DataType) -> str:
+        """A value in a form that `=` and DISTINCT take, and find equal only if the values are identical."""
+
     def stand_in(self, columns: pa.Schema, copy_rows: bool) -> str:
         """A disposable likeness of the destination with more columns. Only asked if not `transactional`."""
 
@@ -147,6 +152,13 @@ class Session(Protocol):
         """Where one of these numbers itself, keep it from handing out the numbers that were loaded."""
 
     def commit(self) -> None: ...
+
+
+def refuse_now(session: Session, checks: Iterable[tuple[str, Refusal]]) -> None:
+    """As `Session.refuse`, without waiting for a commit."""
+    for count, refusal in checks:
+        if found := int(str(session.query(count)[0][0])):
+            raise refusal(found)
 
 
 def refuse_other_count(session: Session, stage: str, rows: int) -> None:

@@ -173,6 +173,9 @@ class BigQuerySession:
     def from_scratch(self, sql: str, type: pa.DataType) -> str:
         return from_staged(sql, type)
 
+    def comparable(self, sql: str, type: pa.DataType) -> str:
+        return f"IF({sql} IS NULL, NULL, TO_JSON_STRING({sql}))"
+
     def stand_in(self, columns: pa.Schema, copy_rows: bool) -> str:
         found = self.get("table", self.table)
         old = list(found.schema) if found else []

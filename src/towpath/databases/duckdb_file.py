@@ -108,8 +108,9 @@ class DuckDbFile:
             except OSError as error:
                 raise DataError(f"{self.path} cannot be created: {error.strerror}.") from None
             except duckdb.IOException as error:
+                is_locked = str(error).startswith("IO Error: Could not set lock on file")
                 # An empty file is one that a rival has created this instant.
-                if "lock" not in str(error) and not (self.path.is_file() and self.path.stat().st_size == 0):
+                if not is_locked and not (self.path.is_file() and self.path.stat().st_size == 0):
                     raise
                 if time.monotonic() > deadline:
                     raise DataError(

@@ -64,6 +64,9 @@ class DuckDbSession(TransactionalSession):
     def new_column(self, name: str, type: pa.DataType) -> TableColumn:
         return super().new_column(name, pa.string() if pa.types.is_decimal256(type) else type)
 
+    def comparable(self, sql: str, type: pa.DataType) -> str:
+        return f"encode(CAST({sql} AS VARCHAR))"  # bytes have no collation
+
     def create_schema(self, schema: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._catalog)}.{quoted(schema)}")
 

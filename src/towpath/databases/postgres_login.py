@@ -15,6 +15,7 @@ _DEFAULTS = {"application_name": "towpath", "connect_timeout": 30, "keepalives_i
 _PASSING = ("08", "53300", "55P03", "57P", "40")
 _RACES = ("42P06", "42P07")  # a rival created the same schema or table
 _REDSHIFT_RACE = "Serializable isolation violation"  # in the detail of error 1023
+POLICY_REMEDY = "Load as a role that it does not apply to: the table's owner, or one with BYPASSRLS."
 _REFUSED_LOGIN = re.compile(
     "authentication|password|pg_hba|does not exist|certificate|support SSL|permission|not permit"
 )
@@ -24,11 +25,6 @@ _REFUSED_LOGIN = re.compile(
 class PostgresLogin:
     engine: str  # PostgreSQL or Redshift
     parameters: Mapping[str, Any] = field(repr=False)  # libpq's
-
-    @property
-    def identity(self) -> list[object]:
-        """The user and options count, since they choose the schema that a bare name means."""
-        return [self.parameters.get(name) for name in ("host", "port", "dbname", "user", "options", "service")]
 
     @contextmanager
     def connect(self) -> Iterator[psycopg.Connection[Any]]:
@@ -56,7 +52,7 @@ class PostgresLogin:
         return "; ".join(f"SET LOCAL {name} TO '{value}'" for name, value in (styles | {"TimeZone": timezone}).items())
 
     @contextmanager
-    def errors(self, doing: str, *, of_rows: bool = False) -> Iterator[None]:
+    def errors(self, doing: str, *, of_rows: bool = False, policy_remedy: str = POLICY_REMEDY) -> Iterator[None]:
         """With `of_rows`, a fault that COPY places on a row is raised as that row's."""
         try:
             yield
@@ -72,6 +68,8 @@ class PostgresLogin:
                 raise TransientError(f"{doing} was cut short by {self.engine}: {cause}.", detail) from None
             if state == "42501" or (state.startswith("42") and found.statement_position):  # so it quotes no cell
                 cause, detail = found.message_primary or cause, found.message_hint or ""
+            if found.source_function == "check_enable_rls":  # the message itself is in the server's language
+                raise DataError(f"{doing} failed: {cause}. {policy_remedy}") from None
             if found.constraint_name:
                 cause += f" of {found.constraint_name}"
             place = re.match(r"COPY .*?, line (\d+)(?:, column ([^:\n]*))?", found.context or "")

@@ -13,12 +13,13 @@ import psycopg
 import pyarrow as pa
 from psycopg.pq import TransactionStatus
 
-from towpath.databases.base import ForeignKey, TableColumn, Target
+from towpath.databases.base import ForeignKey, Table, TableColumn, Target
 from towpath.databases.libpq_session import LibpqSession
 from towpath.databases.libpq_wire import drain
 from towpath.databases.postgres_copy import copy_data
-from towpath.databases.postgres_login import PostgresLogin
+from towpath.databases.postgres_login import POLICY_REMEDY, PostgresLogin
 from towpath.databases.postgres_types import arrow_type, holds, size_rule, sql_type, unsized
+from towpath.errors import DataError
 from towpath.sql import literal
 from towpath.values.arrays import Numbers, plain
 from towpath.values.types import is_native, native
@@ -42,6 +43,11 @@ WITH ours AS (SELECT {{0}}::oid AS oid UNION SELECT relid FROM pg_partition_tree
 SELECT conrelid::regclass::text, {_KEY_COLUMNS.format("conkey", "conrelid")},
     {_KEY_COLUMNS.format("confkey", "confrelid")}, conrelid IN (TABLE ours)
 FROM pg_constraint WHERE contype = 'f' AND confrelid IN (TABLE ours)"""
+_INTERFERENCE = """
+SELECT row_security_active({0}), EXISTS (SELECT FROM pg_rewrite WHERE ev_class = {0}) OR EXISTS (
+    SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgrelid IN (
+        SELECT {0} UNION SELECT relid FROM pg_partition_tree({0})
+        UNION SELECT inhrelid FROM pg_inherits WHERE inhparent = {0}))"""
 _SEQUENCES = """
 SELECT attname, seqrelid::regclass::text, seqstart FROM pg_attribute AS a JOIN pg_sequence ON seqincrement > 0
     AND (seqrelid = pg_get_serial_sequence(attrelid::regclass::text, attname)::regclass OR seqrelid IN (
@@ -119,6 +125,20 @@ class PostgresSession(LibpqSession):
             spelt = spelt if self.query(known) else "text"
         return self._column(name, spelt)
 
+    def comparable(self, sql: str, type: pa.DataType) -> str:
+        return f'(CAST({sql} AS text) COLLATE "C")'
+
+    def describe(self) -> Table | None:
+        if not (table := super().describe()):
+            return None
+        ((has_policy, has_triggers),) = self.query(_INTERFERENCE.format(f"{self.literal(self.table)}::regclass"))
+        if has_policy:
+            raise DataError(
+                f"{self._target.name} has a row-level security policy, which could keep rows from being replaced, "
+                f"merged or checked. {POLICY_REMEDY}"
+            )
+        return replace(table, has_triggers=has_triggers)
+
     def _references(self, table: int) -> list[ForeignKey]:
         return [ForeignKey(name, name, *rest) for name, *rest in self.query(_REFERENCES.format(table))]
 
@@ -176,7 +196,7 @@ class PostgresSession(LibpqSession):
         # At a stricter level, the snapshot would be from before the lock and miss a rival's load.
         self.execute(
             f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._login.settings(self._target.timezone)}; "
-            "SET LOCAL standard_conforming_strings TO on"
+            "SET LOCAL standard_conforming_strings TO on; SET LOCAL row_security TO off"
         )
 
     def lock(self) -> None:

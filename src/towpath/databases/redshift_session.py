@@ -108,6 +108,11 @@ class RedshiftSession(LibpqSession):
     def new_column(self, name: str, type: pa.DataType) -> TableColumn:
         return self._column(name, self._sql_type(usual_column(name, type).type))
 
+    def comparable(self, sql: str, type: pa.DataType) -> str:
+        if is_native(type) and type.type_name == "super":
+            return f"JSON_SERIALIZE({sql})"
+        return f"({sql} || '.')" if type == TYPES["string"] else sql  # or trailing spaces would not count
+
     def _references(self, table: int) -> list[ForeignKey]:
         """Redshift enforces none, and nothing cascades."""
         return []

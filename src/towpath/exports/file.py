@@ -43,6 +43,9 @@ class FileSink:
     def type_for(self, type: pa.DataType) -> pa.DataType:
         return SIZED_NUMBER if type == NUMBER and self.options.kind == "parquet" else portable(type)
 
+    def rows_now(self, at_least: int) -> int:
+        return 0
+
     @contextmanager
     def draft(self, columns: pa.Schema) -> Iterator[Draft]:
         """The store hears of a fault in writing, to word it, but not of one elsewhere in the load."""

@@ -1,11 +1,14 @@
 """Filters that users write in Python."""
 
+import ast
 import importlib
 import inspect
 import sys
 import traceback
 from collections.abc import Callable
+from importlib.util import resolve_name
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pyarrow as pa
@@ -34,8 +37,30 @@ def find_function(name: str) -> Function:
 
 
 def source_of(function: Function) -> str:
-    """The whole module, since the function's helpers decide its result too."""
-    return inspect.getsource(sys.modules[function.__module__])
+    """Its whole module, and the project's other modules that this uses, since its helpers decide its result too."""
+    modules = [sys.modules[function.__module__]]
+    for module in modules:  # which grows
+        modules += [each for each in _imported_by(module) if each not in modules and _is_beside(each, modules[0])]
+    return "".join(Path(inspect.getfile(each)).read_text("utf-8") for each in modules)
+
+
+def _imported_by(module: ModuleType) -> list[ModuleType]:
+    """By its text, since a constant that was imported does not say where it came from."""
+    names = []
+    for node in ast.walk(ast.parse(Path(inspect.getfile(module)).read_bytes())):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), module.__package__)
+            names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    return [sys.modules[name] for name in dict.fromkeys(names) if name in sys.modules]
+
+
+def _is_beside(module: ModuleType, first: ModuleType) -> bool:
+    """Whether it is in the same package as the first, or was imported from the working directory."""
+    top, file = module.__name__.partition(".")[0], Path(getattr(module, "__file__", None) or "")
+    is_local = file.is_relative_to(Path.cwd() / top) or file == Path.cwd() / f"{top}.py"
+    return file.suffix == ".py" and (is_local or top == first.__name__.partition(".")[0])
 
 
 def apply_function(name: str, function: Function, part: Part) -> pa.Table:

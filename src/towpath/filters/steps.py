@@ -2,14 +2,16 @@
 
 import datetime as dt
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from copy import copy
+from functools import cached_property
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from towpath.config.filters import Filter
+from towpath.config.filters import Filter, leading_projection
 from towpath.errors import DataError
+from towpath.filters.lineage import derivation_of
 from towpath.filters.python import apply_function, find_function, source_of
 from towpath.parts import Part
 from towpath.sql import Expression, quoted
@@ -19,39 +21,44 @@ from towpath.values.engine import EvaluationError, evaluate, evaluate_on
 from towpath.values.names import fold
 from towpath.values.types import is_native
 
-_READS_THE_CLOCK = re.compile(r"\b(current_(date|timestamp|time)|now|today|localtimestamp)\b", re.IGNORECASE)
-
 
 class Filters:
-    def __init__(self, steps: Sequence[Filter], date: dt.date, timezone: str, secrets: Mapping[str, str]) -> None:
-        self.steps = steps
+    def __init__(
+        self, steps: Sequence[Filter], date: dt.date, timezone: str, secrets: Mapping[str, str], key: Sequence[str] = ()
+    ) -> None:
+        """`key` is the destination's. Python filters are watched for changing the columns that it is made from."""
+        self.all_steps = steps
+        self.steps = steps[leading_projection(steps) :]  # readers see to the first steps that only choose columns
+        self.secrets = secrets
         self._date = date
         self._timezone = timezone
-        self._secrets = secrets
         self._functions = {step.python: find_function(step.python) for step in steps if step.python}
         texts = [text for step in steps for text in [step.where, *(step.add or {}).values()] if text]
-        self._expressions = {text: Expression(text) for text in texts}
+        self.expressions = {text: Expression(text) for text in texts}
+        self._key = [derivation_of(name, steps) for name in key]
+        self.inputs: set[str] = set()  # the columns that have been seen to come in
+        # The columns that each Python filter has been seen to leave out, and the key's that it has been seen to change.
+        self.removed: dict[str, set[str]] = {name: set() for name in self._functions}
+        self.rewritten: dict[str, set[str]] = {name: set() for name in self._functions}
 
-    def hidden_inputs(self) -> list[str]:
-        """What decides the result, besides the rows and the pipeline file."""
-        inputs = [*map(source_of, self._functions.values()), *self._secrets.values()]
-        if any(expression.uses_date for expression in self._expressions.values()):
-            inputs.append(self._date.isoformat())
-        if any(map(_READS_THE_CLOCK.search, self._expressions)):
-            inputs.append(dt.datetime.now(dt.UTC).isoformat())
-        return inputs
+    @cached_property
+    def code(self) -> dict[str, str]:
+        """The source of each Python filter."""
+        return {name: source_of(function) for name, function in self._functions.items()}
 
     def apply(self, part: Part) -> Part:
         if not part.rows.num_columns:
             return part
         result = copy(part)
+        self.inputs.update(map(fold, part.rows.column_names))
         for step in self.steps:
             self._apply(step, result)
         return result
 
     def _apply(self, step: Filter, part: Part) -> None:
         if step.python:
-            part.rows = apply_function(step.python, self._functions[step.python], part)
+            given, part.rows = part.rows, apply_function(step.python, self._functions[step.python], part)
+            self._watch(step.python, given, part.rows)
             # Which row became which is the function's secret, so from here on only the file can be named.
             part.origins, source = part.origins[: len(part.rows)], part.place()
             part.locate = lambda _: source
@@ -73,26 +80,35 @@ class Filters:
                 part.rows = _with_column(part.rows, spelt[fold(name)], standardised(self._evaluate(text, part)))
         elif step.hash:
             for name in dict.fromkeys(spelt[fold(name)] for name in step.hash.columns):
-                hashed = _hmac(whole(part.rows[name]), self._secrets[step.hash.key].encode())
+                hashed = _hmac(whole(part.rows[name]), self.secrets[step.hash.key].encode())
                 part.rows = _with_column(part.rows, name, hashed)
         else:
             part.rows = part.rows.select(names)
 
+    def _watch(self, function: str, given: pa.Table, returned: pa.Table) -> None:
+        before, after = (
+            dict(zip(map(fold, each.column_names), each.columns, strict=True)) for each in (given, returned)
+        )
+        self.removed[function] |= before.keys() - after.keys()
+        for name in {name for each in self._key for name in each.python.get(function, ())} & after.keys():
+            if name not in before or not _are_among(after[name], before[name]):
+                self.rewritten[function].add(name)
+
     def _evaluate(self, text: str, part: Part) -> pa.Array:
-        expression = self._expressions[text]
+        expression = self.expressions[text]
         used = [name for name in part.rows.column_names if fold(name) in map(fold, expression.columns)]
         sql = expression.sql("duckdb", {name: quoted(name) for name in used}, self._date)
         given = pa.table({name: _readable(part.rows[name]) for name in used} or {"row": part.origins})
 
         def failure(start: int, end: int) -> EvaluationError | None:
             try:
-                evaluate(sql, given[start:end], self._timezone)
+                evaluate(sql, given[start:end], self._timezone, is_users=True)
             except EvaluationError as error:
                 return error
             return None
 
         try:
-            return evaluate(sql, given, self._timezone)
+            return evaluate(sql, given, self._timezone, is_users=True)
         except EvaluationError as error:
             if mistake := failure(0, 0):  # with no rows, the text can quote no value
                 raise DataError(f"The filter `{text}` cannot run: {mistake}") from None
@@ -101,6 +117,11 @@ class Filters:
                 middle = (start + end) // 2
                 start, end = (start, middle) if failure(start, middle) else (middle, end)
             raise DataError(f"{part.place(start)}: the filter `{text}` fails on this row.", str(error)) from None
+
+
+def _are_among(values: pa.ChunkedArray, others: pa.ChunkedArray) -> bool:
+    texts, known = (as_text(standardised(whole(each))) for each in (values, others))
+    return bool(flags(pc.is_in(texts, known)).all())
 
 
 def _readable(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:

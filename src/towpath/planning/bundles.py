@@ -63,3 +63,11 @@ class Bundle:
 
 def as_loaded(store: Store, file: Fetched) -> Loaded:
     return Loaded(store.root + file.listed.key, file.listed.key, file.listed.size, file.listed.version, file.digest)
+
+
+def each_fetched(store: Store, objects: Sequence[StoredObject], scratch: Path) -> Iterator[Fetched]:
+    """A bundle at a time, so each file is on the disk only until the next is asked for."""
+    for bundle in Plan(Record(), objects).bundles() if objects else ():
+        bundle = bundle.fetched(store, scratch)
+        yield from bundle.files
+        bundle.discard(scratch)

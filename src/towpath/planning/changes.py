@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from towpath.errors import DataError, listed
-from towpath.planning.bundles import Plan
+from towpath.planning.bundles import Plan, each_fetched
+from towpath.planning.unfinished import finished
 from towpath.publishing.delivery import Delivery
 from towpath.publishing.record import Loaded, Record
 from towpath.stores.base import Store, StoredObject
@@ -48,14 +49,11 @@ def unchanged_objects(
     stamps = {
         each.key: each.version for each in found if each.key in same and same[each.key].uri != store.root + each.key
     }
-    for bundle in Plan(Record(), doubtful).bundles():
-        bundle = bundle.fetched(store, scratch)
-        for file in bundle.files:
-            if file.digest == same[file.listed.key].digest:
-                stamps[file.listed.key] = file.listed.version
-            else:
-                del same[file.listed.key]
-        bundle.discard(scratch)
+    for file in each_fetched(store, doubtful, scratch):
+        if file.digest == same[file.listed.key].digest:
+            stamps[file.listed.key] = file.listed.version
+        else:
+            del same[file.listed.key]
     if restamped := [replace(same[key], uri=store.root + key, stamp=stamps[key]) for key in stamps if key in same]:
         load.restamp(restamped)
     return same
@@ -71,14 +69,17 @@ class Additions:
         record: Record,
         found: Sequence[StoredObject],
         on_changed: str,
+        min_age: str | None,
         scratch: Path,
     ) -> None:
+        found, notes = finished(found, known_objects(store, record, found), min_age)
         known = known_objects(store, record, found)
         unchanged = unchanged_objects(store, load, found, known, scratch)
         is_held_back = load.target.destination.mode == "append" and on_changed != "append"
         changed = dict.fromkeys(key for key in known if key not in unchanged and is_held_back)
         self.refused = list(changed) if on_changed == "fail" else []
-        notes = [f"Skipped, as changed since loaded: {listed(changed)}"] if changed and not self.refused else []
+        if changed and not self.refused:
+            notes.append(f"Skipped, as changed since loaded: {listed(changed)}")
         if unchanged and record.last_written and not (record.table and record.table.has_rows):
             notes.append("The table has been emptied since its files were loaded. --full-refresh loads them again.")
         new = [each for each in found if each.key not in unchanged and each.key not in changed]

@@ -1,20 +1,24 @@
 """Which files a run must load, judged by the store's listing and the table's record."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from towpath.config.load_files import LoadFiles
-from towpath.config.templates import filled
+from towpath.config.templates import filled, placeholders
 from towpath.errors import DataError
+from towpath.parsing.layout import Reading
 from towpath.planning.bundles import Plan
 from towpath.planning.changes import Additions, changed_after_append, known_objects, unchanged_objects
+from towpath.planning.copies import Copies
+from towpath.planning.inputs import LoadInputs
 from towpath.planning.refresh import refuse_losses
+from towpath.planning.unfinished import finished, min_age_of, once_settled, refuse_emptied
 from towpath.publishing.delivery import Delivery
-from towpath.publishing.record import Loaded, Record
-from towpath.sql import Expression
-from towpath.stores.base import Store, StoredObject, fixed_start, matching
+from towpath.publishing.record import Record
+from towpath.scratch import scratch_folder
+from towpath.stores.base import Store, StoredObject, fixed_start, matching, selector
 
 
 def source_objects(pipeline: LoadFiles, store: Store, path: str) -> list[StoredObject] | None:
@@ -30,61 +34,93 @@ def source_objects(pipeline: LoadFiles, store: Store, path: str) -> list[StoredO
     return [each for each in matching(store, path) if after < each.key != marker]
 
 
+@dataclass(frozen=True)
 class Planner:
-    def __init__(self, pipeline: LoadFiles, store: Store, load: Delivery, hidden_inputs: Sequence[str]) -> None:
-        self._pipeline = pipeline
-        self._store = store
-        self._load = load
-        self._hidden_inputs = hidden_inputs
-        self.path = filled(pipeline.source.path, load.origin.date)
+    pipeline: LoadFiles
+    store: Store
+    load: Delivery
+    inputs: LoadInputs
+    reading: Callable[[Record], Reading]
 
-    def fingerprint(self, objects: Iterable[Loaded]) -> str:
-        """Of all that decides what a replace writes."""
-        pipeline = self._pipeline
-        settings = pipeline.model_dump(
-            include={"timezone", "format", "columns", "filters", "checks", "destination"},
-            exclude={"destination": {"database"}},
-            exclude_defaults=True,
-        )
-        conditions = filter(None, [pipeline.destination.replace_where, *pipeline.checks.row_conditions])
-        date = str(self._load.origin.date) if any(Expression(each).uses_date for each in conditions) else None
-        inputs = [settings, self._hidden_inputs, date, sorted((each.uri, each.digest) for each in objects)]
-        return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
+    @property
+    def path(self) -> str:
+        return filled(self.pipeline.source.path, self.load.origin.date)
 
-    def plan(self, scratch: Path, *, catching_up: bool = False) -> Plan:
+    def plan(self, scratch: Path, tell: Callable[[str], None], *, catching_up: bool = False) -> Plan:
         """When `catching_up` on the day before, finding no file is no fault."""
-        load, mode = self._load, self._pipeline.destination.mode
+        load, store, source = self.load, self.store, self.pipeline.source
         # The record before the listing, or an older listing could replace what a rival loaded from a newer one.
         record = load.read_record()
         if record.own:
             return Plan(record, outcome=load.outcome(record.own))
-        found = source_objects(self._pipeline, self._store, self.path)
+        min_age = min_age_of(source.min_age, store, is_scheduled=load.origin.is_scheduled)
+        listing = partial(source_objects, self.pipeline, store, self.path)
+        found = (
+            once_settled(listing, partial(known_objects, store, record), min_age, tell) if load.clears else listing()
+        )
         if found is None:
-            return Plan(record, outcome=load.outcome(notes=[f"Waiting for {self._pipeline.source.wait_for}."]))
-        nowhere = f"No file matches {self._store.root}{self.path}."
-        if not found and (catching_up or not (load.resets or mode == "replace")):
-            return Plan(record, outcome=load.outcome(notes=[nowhere]))
-        known = known_objects(self._store, record, found)
-        if load.origin.full_refresh and mode != "replace":
-            refuse_losses(load, record, {each.uri for each in known.values()})
-        if not found and not self._pipeline.destination.allow_empty:
-            raise DataError(f"{nowhere} Check `source.path`; to empty the table, set `destination.allow_empty: true`.")
-        if load.origin.full_refresh:
-            return Plan(record, found)
-        if mode == "replace":
-            return self._replacing(record, found, known, scratch)
-        additions = Additions(self._store, load, record, found, self._pipeline.source.on_changed, scratch)
+            return Plan(record, outcome=load.outcome(notes=[f"Waiting for {source.wait_for}."]))
+        if not found and (catching_up or not load.clears):
+            return Plan(record, outcome=load.outcome(notes=[f"No file matches {store.root}{self.path}."]))
+        if load.clears:
+            return self._replacing(record, found, scratch)
+        additions = Additions(store, load, record, found, source.on_changed, min_age, scratch)
         if additions.refused:
             raise changed_after_append(additions.refused, load.target.name)
-        return additions.plan
+        return self._without_copies(additions.plan, scratch) if additions.plan.objects else additions.plan
 
-    def _replacing(self, record: Record, found: list[StoredObject], known: dict[str, Loaded], scratch: Path) -> Plan:
+    def try_refresh(self) -> None:
+        """Raises DataError if a full refresh would be refused."""
+        refreshing = replace(self, load=replace(self.load, origin=replace(self.load.origin, full_refresh=True)))
+        with scratch_folder() as scratch:
+            found = source_objects(self.pipeline, self.store, self.path) or []
+            refreshing._replacing(self.load.read_record(), found, scratch)
+
+    def _replacing(self, record: Record, found: list[StoredObject], scratch: Path) -> Plan:
+        load, store = self.load, self.store
+        if not load.origin.full_refresh:
+            refuse_emptied(found, known_objects(store, record, found), load.target.name)
+        found, notes = finished(found, {})
+        copies = self._copies(record, scratch)
+        if self.pipeline.destination.mode != "replace":
+            refuse_losses(load, record, copies.still_at_hand(found))
+        if not found and not self.pipeline.destination.allow_empty:
+            raise DataError(
+                f"No file {'with any bytes ' if notes else ''}matches {store.root}{self.path}. "
+                "Check `source.path`; to empty the table, set `destination.allow_empty: true`."
+            )
+        repeats = copies.among(found, [])
+        found, notes = [each for each in found if each not in repeats], notes + copies.skipping(repeats)
+        known = known_objects(store, record, found)
         emptied = record.last_written and not (record.table and record.table.has_rows)
-        if (
-            not emptied
+        is_unchanged = (
+            not (load.origin.full_refresh or emptied)
             and len(known) == len(found)
-            and record.fingerprint == self.fingerprint(known.values())
-            and len(unchanged_objects(self._store, self._load, found, known, scratch)) == len(found)
-        ):
-            return Plan(record, outcome=self._load.outcome())
-        return Plan(record, found)
+            and record.fingerprint == self.inputs.fingerprint(known.values())
+            and len(unchanged_objects(store, load, found, known, scratch)) == len(found)
+        )
+        return Plan(record, outcome=load.outcome(notes=notes)) if is_unchanged else Plan(record, found, notes=notes)
+
+    def _without_copies(self, plan: Plan, scratch: Path) -> Plan:
+        """For an append or a merge."""
+        record, copies = plan.record, self._copies(plan.record, scratch)
+        loaded = copies.loaded
+        if placeholders(self.pipeline.source.path):  # another date's file is another file
+            selects = selector(self.path)
+            loaded = [each for each in loaded if selects(each.name)]
+        known = known_objects(self.store, record, plan.objects)
+        repeats = copies.among([each for each in plan.objects if each.key not in known], loaded)
+        notes = [*plan.notes, *copies.skipping(repeats)]
+        # Each goes on record like its original, so that no later run reads it again.
+        if skipped := [
+            replace(original, uri=self.store.root + each.key, name=each.key, stamp=each.version)
+            for each, original in repeats.items()
+            if original.version
+        ]:
+            self.load.restamp(skipped)
+        new = [each for each in plan.objects if each not in repeats]
+        return Plan(record, new, None if new else self.load.outcome(notes=notes), notes)
+
+    def _copies(self, record: Record, scratch: Path) -> Copies:
+        on_duplicate = self.pipeline.source.on_duplicate
+        return Copies(self.store, self.load.target, on_duplicate, record, self.reading(record), scratch)

@@ -1,15 +1,20 @@
 """What of a query, or a tab, a run must load, and what it then records."""
 
 import datetime as dt
-import hashlib
-import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from towpath.identity import digest
+from towpath.planning.inputs import LoadInputs, Query
 from towpath.planning.refresh import refuse_losses
 from towpath.publishing.delivery import Delivery
 from towpath.publishing.record import Loaded, Record
+from towpath.stores.local import is_vacated
 from towpath.summary import Outcome
+
+_URI = re.compile(r"query:(?:(?P<source>.*)#)?(?P<selection>[0-9a-f]{32})(?:@(?P<mark>.*))?", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -34,38 +39,59 @@ class QueryPlan:
 
 
 class QueryPlanner:
-    def __init__(
-        self, load: Delivery, label: str, identity: Sequence[object], occasion: Occasion, scope: Sequence[object] = ()
-    ) -> None:
-        """`identity` tells this source and query from every other. A cursor holds only while `scope` is the same."""
-        self._scope = _digest(scope)
+    """The record knows a query as query:SOURCE#SELECTION, and an appended date as that with @MARK after it."""
+
+    def __init__(self, load: Delivery, label: str, inputs: LoadInputs, query: Query, occasion: Occasion) -> None:
         self._load = load
         self._label = label
-        self._uri = f"query:{_digest(identity)}"
+        self._source = query.source.uri
+        self._selection = inputs.selection
         self._marks = (occasion.marks or [f"run {load.id}"]) if load.target.destination.mode == "append" else []
+        # Format 1 knew it by one digest of the source and the query, without the filters.
+        self._format_1 = digest([*query.source.format_1, *query.name])[:32]
 
     def to_record(self, cursor: str = "") -> list[Loaded]:
-        appended = [Loaded(f"{self._uri}@{mark}", f"{self._label} as of {mark}") for mark in self._marks]
-        return appended or [Loaded(self._uri, self._label, stamp=cursor and f"{cursor} in {self._scope}")]
+        uri = f"query:{self._source}#{self._selection}"
+        appended = [Loaded(f"{uri}@{mark}", f"{self._label} as of {mark}") for mark in self._marks]
+        return appended or [Loaded(uri, self._label, stamp=cursor)]
 
     def plan(self) -> QueryPlan:
-        load, uris = self._load, [each.uri for each in self.to_record()]
+        load, mark = self._load, next(iter(self._marks), None)
         refreshing = load.origin.full_refresh and load.target.destination.mode != "replace"
-        record = load.read_record(None if refreshing else () if load.clears else uris[:1])
+        like = "" if load.clears else f"query:%@{mark}" if mark else "query:%"
+        record = load.read_record(None if refreshing else (), like)
         if record.own:
             return QueryPlan(record, load.outcome(record.own))
         if refreshing:
-            refuse_losses(load, record, uris)
-        if load.clears or not (known := record.objects.get(uris[0])):
+            self._refuse_losses(record)
+        if load.clears or not (known := self._ours(record, [mark])):
             return QueryPlan(record)
-        if self._marks:
-            return QueryPlan(record, load.outcome(notes=[f"Already appended for {self._marks[0]}."]))
-        cursor, _, scope = known.stamp.partition(" in ")
+        latest = max(known, key=lambda each: each.version)
+        if mark:
+            return QueryPlan(record, load.outcome(notes=[f"Already appended for {mark}, by {latest.pipeline}."]))
         # A table that someone has emptied needs every row again.
-        return QueryPlan(
-            record, cursor=cursor if scope == self._scope and record.table and record.table.has_rows else ""
-        )
+        return QueryPlan(record, cursor=latest.stamp if record.table and record.table.has_rows else "")
 
+    def try_refresh(self) -> None:
+        """Raises DataError if a full refresh would be refused."""
+        self._refuse_losses(self._load.read_record())
 
-def _digest(values: Sequence[object]) -> str:
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]
+    def _refuse_losses(self, record: Record) -> None:
+        refuse_losses(self._load, record, {each.uri for each in self._ours(record, self._marks or [None])})
+
+    def _ours(self, record: Record, marks: Sequence[str | None]) -> list[Loaded]:
+        """What came from the same source, by a pipeline with the same name or with the same query and filters."""
+        ours = []
+        for each in record.objects.values():
+            if not (found := _URI.fullmatch(each.uri)) or found["mark"] not in marks:
+                continue
+            source, has_our_name = found["source"], each.pipeline == self._load.origin.pipeline
+            if source is None:  # format 1
+                is_ours = has_our_name or found["selection"] == self._format_1
+            elif source == self._source:
+                is_ours = has_our_name or found["selection"] == self._selection
+            else:  # a local file keeps its record when its folder is moved
+                is_ours = has_our_name and is_vacated(source) and Path(source).name == Path(self._source).name
+            if is_ours:
+                ours.append(each)
+        return ours

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from towpath.config.route_files import UploadSource
 from towpath.errors import DataError
 from towpath.planning.bundles import DOWNLOADS, Plan
 from towpath.planning.changes import Additions, changed_after_append, known_objects
 from towpath.planning.refresh import refuse_losses
+from towpath.planning.unfinished import finished, min_age_of
 from towpath.publishing.publication import Load
 from towpath.publishing.record import Record
 from towpath.stores.base import Store, StoredObject, current
@@ -16,11 +18,12 @@ from towpath.stores.base import Store, StoredObject, current
 class UploadPlanner:
     """An event may be old or repeated, so it counts as a hint: what is loaded is what the store holds now."""
 
-    def __init__(self, store: Store, load: Load, objects: Sequence[StoredObject], on_changed: str) -> None:
+    def __init__(self, store: Store, load: Load, objects: Sequence[StoredObject], source: UploadSource) -> None:
         self._store = store
         self._load = load
         self._objects = objects
-        self._on_changed = on_changed
+        self._on_changed = source.on_changed
+        self._min_age = min_age_of(source.min_age, store, is_scheduled=load.origin.is_scheduled)
         self._is_first_plan = True
         self.faults: dict[str, DataError] = {}  # by key
 
@@ -40,11 +43,18 @@ class UploadPlanner:
             return Plan(record, outcome=load.outcome())
         found = self._as_they_are_now(record)
         if refreshing:
+            found, notes = finished(found, known_objects(store, record, found), self._min_age)
             refuse_losses(load, record, {each.uri for each in known_objects(store, record, found).values()})
-            return Plan(record, found)
-        additions = Additions(store, load, record, found, self._on_changed, scratch)
+            return Plan(record, found, notes=notes)
+        additions = Additions(store, load, record, found, self._on_changed, self._min_age, scratch)
         self.faults |= {key: changed_after_append([key], load.target.name) for key in additions.refused}
         return additions.plan
+
+    def try_refresh(self) -> None:
+        """Raises DataError if a full refresh from a listing of these uploads would be refused."""
+        record = self._load.read_record()
+        found = [each for each in self._objects if each.size]
+        refuse_losses(self._load, record, {each.uri for each in known_objects(self._store, record, found).values()})
 
     def _as_they_are_now(self, record: Record) -> list[StoredObject]:
         """A new key is taken at its word, which the pinned read then tests. If that fails, all are looked up."""
@@ -56,12 +66,14 @@ class UploadPlanner:
             key
             for key, named in versions.items()
             if (list(named) != [known[key].stamp] if key in known else len(named) > 1 or not self._is_first_plan)
+            or not all(each.size for each in named.values())  # an event need not give the size
         ]
         self._is_first_plan = False
         found = {key: next(iter(named.values())) for key, named in sorted(versions.items())}
         with ThreadPoolExecutor(DOWNLOADS) as pool:
             for key, now in zip(doubtful, pool.map(lambda key: current(self._store, key), doubtful), strict=True):
-                if fault := self._lost(key, set(versions[key]) - {now.version if now else None}, exists=bool(now)):
+                filled = {version for version, each in versions[key].items() if each.size}
+                if fault := self._lost(key, filled - {now.version if now else None}, exists=bool(now)):
                     self.faults[key] = fault
                 if now:
                     found[key] = now

@@ -1,10 +1,13 @@
-"""A pipeline's checks as queries that count what is wrong."""
+"""A pipeline's checks as queries that count what is wrong, and its limit on shrinking."""
 
 import datetime as dt
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 
-from towpath.config.destinations import Checks
+from towpath.config.destinations import Checks, Destination
 from towpath.databases.base import Refusal
 from towpath.errors import CheckError, DataError, counted, nearest
 from towpath.sql import Expression
@@ -35,3 +38,33 @@ def violations(
     for condition in checks.row_conditions:
         count = f"SELECT COUNT(*) FROM {table} WHERE NOT {Expression(condition).sql(dialect, columns, date)}"
         yield count, partial(failure, f"row_conditions: {condition}", "row", "break it")
+
+
+@dataclass(frozen=True)
+class ShrinkLimit:
+    """How much smaller a replace may make a table or a tab."""
+
+    share: str
+    fewest: int  # the old rows from which it applies
+
+    @classmethod
+    def of(cls, checks: Checks, destination: Destination, *, full_refresh: bool) -> "ShrinkLimit | None":
+        if destination.mode != "replace" or full_refresh:
+            return None
+        if checks.max_shrink:
+            return cls(checks.max_shrink, 1)
+        return None if destination.allow_empty else cls("90%", 1_000)
+
+    def least_refused(self, new: int) -> float:
+        """The smallest number of old rows that these new ones may not replace."""
+        left = 1 - Fraction(self.share.removesuffix("%")) / 100
+        if new and not left:
+            return math.inf
+        return max(self.fewest, new + 1, math.ceil(new / left) if new else 0)
+
+    def check(self, label: str, old: int, new: int) -> None:
+        if old >= self.least_refused(new):
+            raise CheckError(
+                f"{label} would shrink from {counted(old, 'row')} to {new:,}, but `checks.max_shrink` is {self.share}. "
+                "See that the source is whole. If it is, run once with --full-refresh."
+            )

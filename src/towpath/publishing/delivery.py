@@ -9,8 +9,11 @@ from dataclasses import dataclass
 
 from towpath.config.destinations import Checks
 from towpath.databases.base import Target
-from towpath.errors import DataError, RefusedRowError, listed
+from towpath.errors import CheckError, DataError, RefusedRowError, counted, listed
 from towpath.parts import Part, Reject
+from towpath.publishing.checks import ShrinkLimit
+from towpath.publishing.feeds import Feeds
+from towpath.publishing.query_merge import QueryMerge
 from towpath.publishing.record import Counts, Loaded, Record
 from towpath.summary import Outcome
 
@@ -24,6 +27,7 @@ class Origin:
     date: dt.date
     full_refresh: bool = False
     batch: str = ""  # tells apart a run's several loads of one table
+    is_scheduled: bool = False
 
     def load_id(self, table: str) -> str:
         """The same when a run is tried again, so that it knows its own commit."""
@@ -52,6 +56,10 @@ class Delivery(ABC):
     def clears(self) -> bool:
         return self.resets or self.target.destination.mode == "replace"
 
+    @property
+    def shrink_limit(self) -> ShrinkLimit | None:
+        return ShrinkLimit.of(self.checks, self.target.destination, full_refresh=self.origin.full_refresh)
+
     def outcome(self, counts: Counts | None = None, notes: Sequence[str] = ()) -> Outcome:
         if counts is None:
             return Outcome(self.target.name, "nothing-new", notes=tuple(notes))
@@ -59,7 +67,7 @@ class Delivery(ABC):
         return Outcome(self.target.name, "loaded", *numbers, tuple(notes), self.origin.date)
 
     @abstractmethod
-    def read_record(self, uris: Collection[str] | None = None) -> Record: ...
+    def read_record(self, uris: Collection[str] | None = None, like: str = "") -> Record: ...
 
     def restamp(self, objects: Sequence[Loaded]) -> None:  # noqa: B027
         """Note that objects were rewritten with the same bytes, so that no later plan downloads them to find out."""
@@ -68,8 +76,11 @@ class Delivery(ABC):
         """How many more rows there are than the loads on record wrote."""
         return 0
 
+    def refuse_clear_values(self, feeds: Feeds) -> None:  # noqa: B027
+        """For a run with nothing to load, which must not succeed either while masked values remain."""
+
     @abstractmethod
-    def begin(self, record: Record, notes: Sequence[str] = ()) -> "Publishing": ...
+    def begin(self, record: Record, feeds: Feeds, notes: Sequence[str] = ()) -> "Publishing": ...
 
 
 class Publishing(ExitStack):
@@ -80,6 +91,7 @@ class Publishing(ExitStack):
         self.load = load
         self.read = 0
         self.sources: list[Loaded] = []  # to be recorded with the rows
+        self.query_merge: QueryMerge | None = None
         self._given_notes = dict.fromkeys(notes)
         self._rows = 0
         self._rejects: list[Reject] = []
@@ -115,6 +127,13 @@ class Publishing(ExitStack):
             raise DataError(
                 f"{self.load.target.name} would be replaced with nothing: {found}. "
                 "If that is right, set `destination.allow_empty: true`."
+            )
+
+    def _refuse_too_few(self) -> None:
+        if self._rows < (fewest := self.load.checks.min_rows):
+            raise CheckError(
+                f"{self.load.target.name} fails the check `min_rows: {fewest}`: "
+                f"the load brings {counted(self._rows, 'row')}."
             )
 
     def _notes(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Replacing a file or a tab whole, once its rows have passed their checks."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from towpath.errors import DataError
 from towpath.parts import Draft, Part, Sink
 from towpath.publishing.checks import violations
 from towpath.publishing.delivery import Delivery, Publishing
+from towpath.publishing.feeds import Feeds
 from towpath.publishing.fitting import Fitting, schema_of
 from towpath.publishing.record import Counts, Record
 from towpath.scratch import scratch_folder
@@ -26,10 +28,10 @@ class Export(Delivery):
 
     sink: Sink
 
-    def read_record(self, uris: Collection[str] | None = None) -> Record:
+    def read_record(self, uris: Collection[str] | None = None, like: str = "") -> Record:
         return Record()
 
-    def begin(self, record: Record, notes: Sequence[str] = ()) -> "Exportation":
+    def begin(self, record: Record, feeds: Feeds, notes: Sequence[str] = ()) -> "Exportation":
         return Exportation(self, notes)
 
 
@@ -70,7 +72,10 @@ class Exportation(Publishing):
 
     def publish(self, fingerprint: str = "") -> Outcome:
         self._refuse_emptying()
+        self._refuse_too_few()
         load = self.load
+        if (limit := load.shrink_limit) and (refused := limit.least_refused(self._rows)) < math.inf:
+            limit.check(load.target.name, load.sink.rows_now(at_least=int(refused)), self._rows)
         if not self._draft:
             raise DataError(f"The source has no header, so {load.target.name} would have none. Declare `columns`.")
         if self._checked:

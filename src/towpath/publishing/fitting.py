@@ -10,9 +10,9 @@ from towpath.databases.base import Table, TableColumn, Target
 from towpath.errors import DataError, counted, listed
 from towpath.parts import Part
 from towpath.values.arrays import flags, plain, whole
-from towpath.values.convert import convert
 from towpath.values.names import fold, repeated
-from towpath.values.types import Spelling, type_name
+from towpath.values.retyping import convert_from_database, convert_from_file
+from towpath.values.types import NUMBER, type_name
 
 
 class Fitting:
@@ -88,15 +88,18 @@ class Fitting:
         if column.holds and column.holds(values.type):
             values = plain(whole(values)).cast(column.own)
         elif values.type != column.type or column.misfits:
-            values, misfits = convert(whole(values), column.type, Spelling(timezone=self._target.timezone))
+            given = values.type
+            converter = convert_from_database if self._target.from_database else convert_from_file
+            values, misfits = converter(whole(values), column.type, self._target.timezone)
             if column.misfits and not len(misfits):
                 misfits = column.misfits(values)
             if len(misfits):
-                exists = fold(column.name) in self._existing
-                remedy = "Change the table's column, or convert it" if exists else "Round or convert it"
+                remedy = "Change the table's column, or convert" if fold(column.name) in self._existing else "Convert"
+                # A filter reads a number of no stated size as a decimal that it may not fit either.
+                where = "with a cast in `source.query`" if given == NUMBER else "in the source or with an `add` filter"
                 raise DataError(
                     f"{part.place(misfits[0])}, column `{column.name}`: the value does not fit {name}'s "
-                    f"{type_name(column.declared)} exactly. {remedy}, in the source or with an `add` filter."
+                    f"{type_name(column.declared)} exactly. {remedy} the value {where}."
                 )
         is_key = fold(column.name) in map(fold, self._target.destination.key)
         if values.null_count and (is_key or column.required):

@@ -6,17 +6,22 @@ from towpath.publishing.publication import Load
 
 
 def last_loaded(load: Load) -> dt.datetime | None:
-    """When the pipeline last loaded any table here, or anything last loaded this one."""
+    """When the pipeline last loaded any table here.
+
+    If it never has under this name, it is when anything last loaded this table.
+    """
     with load.database.session(load.target, writing=False) as session:
         if not session.has_state():
             return None
         if session.dialect in ("postgres", "redshift"):
             session.begin()  # which fixes how a time is spelt
-        ours = f"pipeline = {session.literal(load.origin.pipeline)} OR destination = {session.literal(session.key)}"
-        text = "STRING" if session.dialect == "bigquery" else "VARCHAR"
-        ((latest,),) = session.query(
-            f"SELECT CAST(MAX(loaded_at) AS {text}) FROM {session.state('loads')} WHERE {ours}"
+        loads = f"{session.state('loads')} WHERE load_id <> ''"  # one without an id brought no new row
+        ours, any_here = (
+            f"(SELECT MAX(loaded_at) FROM {loads} AND {column} = {session.literal(value)})"
+            for column, value in {"pipeline": load.origin.pipeline, "destination": session.key}.items()
         )
+        text = "STRING" if session.dialect == "bigquery" else "VARCHAR"
+        ((latest,),) = session.query(f"SELECT CAST(COALESCE({ours}, {any_here}) AS {text})")
     return dt.datetime.fromisoformat(str(latest)) if latest else None
 
 

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import pyarrow as pa
 
-from towpath.config.destinations import Checks
-from towpath.databases.base import Database, Session
+from towpath.databases.base import Database, Session, refuse_now
 from towpath.errors import DataError, StalePlanError, TowpathError, listed
 from towpath.parts import Part
 from towpath.publishing import record as records
 from towpath.publishing.checks import violations
 from towpath.publishing.delivery import Delivery, Publishing
+from towpath.publishing.feeds import Feeds
 from towpath.publishing.fitting import Fitting, schema_of
 from towpath.publishing.modes import ARRIVAL, Move
 from towpath.publishing.record import EARLIER_ROWS, Counts, Loaded, Record
+from towpath.publishing.triggers import TriggerGuard
 from towpath.summary import Outcome
 
 
@@ -26,9 +26,9 @@ class Load(Delivery):
 
     database: Database
 
-    def read_record(self, uris: Collection[str] | None = None) -> Record:
+    def read_record(self, uris: Collection[str] | None = None, like: str = "") -> Record:
         with self.database.session(self.target, writing=False) as session:
-            return records.read_record(session, self.id, uris)
+            return records.read_record(session, self.id, uris, like)
 
     def restamp(self, objects: Sequence[Loaded]) -> None:
         with self.database.session(self.target) as session:
@@ -54,8 +54,13 @@ class Load(Delivery):
         with self.database.session(self.target, writing=False) as session:
             return records.unrecorded_rows(session) if session.has_state() else 0
 
-    def begin(self, record: Record, notes: Sequence[str] = ()) -> "Publication":
-        return Publication(self, record, notes)
+    def refuse_clear_values(self, feeds: Feeds) -> None:
+        if not self.resets and feeds.exposed():
+            with self.database.session(self.target, writing=False) as session:
+                refuse_now(session, feeds.clear_values(session, session.table))
+
+    def begin(self, record: Record, feeds: Feeds, notes: Sequence[str] = ()) -> "Publication":
+        return Publication(self, record, feeds, notes)
 
 
 class Publication(Publishing):
@@ -65,39 +70,45 @@ class Publication(Publishing):
 
     load: Load
 
-    def __init__(self, load: Load, record: Record, notes: Sequence[str] = ()) -> None:
+    def __init__(self, load: Load, record: Record, feeds: Feeds, notes: Sequence[str] = ()) -> None:
         super().__init__(load, notes)
         self._record = record
+        self._feeds = feeds
         self._options = load.target.options
         self._version = record.version
         self._table = record.table
+        self._session: Session | None = None
         self._created: list[str] = []  # of the columns, in the table or the stage
         self._stage: str | None = None
         self._staged_columns: list[str] = []
 
-    @cached_property
-    def session(self) -> Session:
-        session = self.enter_context(self.load.database.session(self.load.target))
+    def open(self) -> Session:
+        """The first call connects, takes the lock where it can, and removes the rows that are replaced directly."""
+        if self._session:
+            return self._session
+        load, options = self.load, self._options
+        self._session = session = self.enter_context(load.database.session(load.target))
         if session.transactional:
             records.begin_at(session, self._version)
         else:
             records.prepare(session)
-        self._table = session.describe()
-        if (self._table is None) != (self._record.table is None):
-            raise StalePlanError(f"{self.load.target.name} was created or dropped while the run was under way.")
-        self._fitting = Fitting(self.load.target, self._table, session.new_column)
-        self._references = self._table.referenced_by if self._table and self.load.clears else ()
-        if self.load.resets and all(key.inward for key in self._references):
+        self._table = table = session.describe()
+        if (table is None) != (self._record.table is None):
+            raise StalePlanError(f"{load.target.name} was created or dropped while the run was under way.")
+        self._fitting = Fitting(load.target, table, session.new_column)
+        self._guard = TriggerGuard(session, load.target.name) if table and table.has_triggers else None
+        self._references = table.referenced_by if table and load.clears else ()
+        if load.resets and all(key.inward for key in self._references):
             self._references = ()  # the rows that refer go too
-        self._direct = session.transactional and not (
-            self._options.key or self._options.replace_where or self._references
-        )
-        if self._direct and self._table and self.load.clears:
-            session.clear(session.table)
+        self._direct = session.transactional and not (options.key or options.replace_where or self._references)
+        can_shrink = table and table.has_rows and load.shrink_limit
+        self._replaced_rows = self._mover(session.table).count(options.replace_where) if can_shrink else 0
+        if self._direct and table and load.clears:
+            self._mover(session.table).clear(None)
         return session
 
     def _stage_rows(self, part: Part) -> None:
-        session = self.session
+        session = self.open()
         rows = self._fitting.fit(part)
         if self._options.key:
             rows = rows.append_column(ARRIVAL, pa.array(part.origins))
@@ -109,17 +120,17 @@ class Publication(Publishing):
 
     @property
     def alters_table(self) -> bool:
-        return bool("session" in vars(self) and self._table and self._fitting.added)
+        return bool(self._session and self._table and self._fitting.added)
 
     def holds_as_they_are(self, columns: pa.Schema, source: str) -> bool:
         """Whether rows of these native types can be poured in, with no look at their values."""
-        assert self.session
+        self.open()
         pairs = zip(self._fitting.adopt(columns, source), columns.types, strict=True)
         return all(column.holds and column.holds(type) for column, type in pairs)
 
     def pour(self, fill: Callable[[Session, str, pa.Schema], int], source: str) -> None:
         """`fill` puts all the rows into a table and counts them. Given an extra column, it numbers them there."""
-        session, columns = self.session, schema_of(self._fitting.loaded)
+        session, columns = self.open(), schema_of(self._fitting.loaded)
         if self._options.key:
             columns = columns.append(pa.field(ARRIVAL, pa.int64()))
         rows = fill(session, self._room_for(columns), columns)
@@ -132,31 +143,68 @@ class Publication(Publishing):
             self._direct = False
         if self._direct:
             self._change_table()
-            return self.session.table
+            return self.open().table
         new = pa.schema([column for column in columns if column.name not in self._staged_columns])
         self._staged_columns += new.names
         if self._stage is None:
-            self._stage = self.session.scratch(new)
+            self._stage = self.open().scratch(new)
         elif new.names:
-            self.session.add_columns(self._stage, new)
+            self.open().add_columns(self._stage, new)
         return self._stage
 
     def _change_table(self) -> None:
         new = schema_of([column for column in self._fitting.added if column.name not in self._created])
         if new.names and (self._table or self._created):
-            self.session.add_columns(self.session.table, new)
+            self.open().add_columns(self.open().table, new)
         elif new.names:
-            self.session.create(new)
+            self.open().create(new)
         self._created += new.names
 
     def publish(self, fingerprint: str = "") -> Outcome:
         self._refuse_emptying()
-        session = self.session
+        session, load = self.open(), self.load
+        query = self.query_merge
+        cursor = query if query and query.reads_again and self._table and not load.clears else None
+        if not cursor:
+            self._refuse_too_few()
         if not self._fitting.columns:  # empty files, and no table: there is nothing to make one of
-            return self.load.outcome()
-        if self._table and not (self.read or self.load.clears or any(each.digest for each in self.sources)):
-            return self.load.outcome()
+            return load.outcome()
+        if self._table and not (self.read or load.clears or any(each.digest for each in self.sources)):
+            return self._end_without_news(self.sources if cursor else [])
         session.flush()
+        if load.shrink_limit:
+            load.shrink_limit.check(load.target.name, self._replaced_rows, self._rows)
+        if self._options.key and self._table and self._table.has_rows and not load.clears:
+            self._feeds.refuse_other_keys(session, self._fitting.loaded)
+        if query and self._stage:
+            query.keep_one_row_a_key(self._mover(session.table))
+        if cursor:
+            if not (self._fitting.added or (self._rows and cursor.has_news(self._mover(session.table)))):
+                return self._end_without_news(self.sources)
+            self._refuse_too_few()
+        return self._commit(fingerprint)
+
+    def _end_without_news(self, sources: Sequence[Loaded]) -> Outcome:
+        """No row changes, but a cursor may have moved. That is recorded as a load without an id."""
+        session, loaded = self.open(), self._fitting.loaded
+        refuse_now(session, self._feeds.clear_values(session, session.table, loaded))
+        known = self._record.objects
+        moved = [each for each in sources if each.uri not in known or known[each.uri].stamp != each.stamp]
+        if moved:
+            if not session.transactional:
+                records.begin_at(session, self._version)
+            self._add_objects([*moved, *self._feeds.to_record(loaded, resets=False)])
+            records.add_load(session, self._version + 1, "", self.load.origin.pipeline, resets=False)
+            session.commit()
+        return replace(self.load.outcome(notes=self._notes()), read=self.read)
+
+    def _add_objects(self, objects: Sequence[Loaded]) -> None:
+        if self._table and self._table.has_rows and not (self.load.resets or self._record.version):
+            objects = [Loaded(EARLIER_ROWS, "the rows that were in the table before its first load"), *objects]
+        records.add_objects(self.open(), [replace(each, version=self._version + 1) for each in objects])
+
+    def _commit(self, fingerprint: str) -> Outcome:
+        session = self.open()
         if session.transactional:
             self._change_table()
         else:
@@ -166,10 +214,7 @@ class Publication(Publishing):
         self._apply(session.table)
         version = self._version + 1
         resets = self.load.resets or self._table is None
-        objects = self.sources
-        if self._table and self._table.has_rows and not resets and not self._record.version:
-            objects = [Loaded(EARLIER_ROWS, "the rows that were in the table before its first load"), *objects]
-        records.add_objects(session, [replace(each, version=version) for each in objects])
+        self._add_objects([*self.sources, *self._feeds.to_record(self._fitting.loaded, resets=resets)])
         records.add_rejects(session, version, self._rejects)
         merged = bool(self._options.key and self._stage)
         written = f"(SELECT COUNT(*) FROM {self._stage})" if merged else self._rows
@@ -195,8 +240,8 @@ class Publication(Publishing):
 
     def _change_table_once_checked(self) -> None:
         """DDL that cannot be rolled back waits until the load has passed on a stand-in."""
-        session = self.session
-        if self.load.checks != Checks() or self._options.replace_where:
+        session = self.open()
+        if self.load.checks.query_the_table or self._options.replace_where or self._feeds.exposed(self._fitting.loaded):
             stand_in = session.stand_in(schema_of(self._fitting.added), copy_rows=not self.load.resets)
             session.begin()
             self._apply(stand_in)
@@ -220,39 +265,52 @@ class Publication(Publishing):
             )
 
     def _apply(self, table: str) -> None:
-        session, options, load = self.session, self._options, self.load
-        columns = self._fitting.columns
+        session, load, fitting = self.open(), self.load, self._fitting
+        is_upserted = False
         if not self._direct:
             self._refuse_patchy_columns()
-            self._move(self._mover(table), options.replace_where)
-        names = {column.name: session.quote(column.name) for column in columns}
+            is_upserted = self._move(self._mover(table), self._options.replace_where)
+        if self._guard and not is_upserted:
+            staged = (
+                session.query(f"SELECT COUNT(*) FROM {self._stage}")[0][0]
+                if self._options.key and self._stage
+                else self._rows
+            )
+            self._guard.refuse_skipped(int(str(staged)))
+        if is_upserted or not load.resets:
+            for count, refusal in self._feeds.clear_values(session, table, fitting.loaded, resets=load.resets):
+                session.refuse(count, refusal)
+        names = {column.name: session.quote(column.name) for column in fitting.columns}
         for count, refusal in violations(
             load.checks, load.target.name, table, names, session.dialect, load.origin.date
         ):
             session.refuse(count, refusal)
 
     def _mover(self, table: str) -> Move:
-        load, fitting = self.load, self._fitting
+        load, fitting, stage = self.load, self._fitting, self._stage or ""
         return Move(
-            self.session, load.target.name, table, self._stage or "", fitting.columns, fitting.loaded, load.origin.date
+            self.open(), load.target.name, table, stage, fitting.columns, fitting.loaded, load.origin.date, self._guard
         )
 
-    def _move(self, move: Move, condition: str | None) -> None:
+    def _move(self, move: Move, condition: str | None) -> bool:
+        """Says whether old rows may have been updated in place."""
         key = self._options.key if self._stage else []
         if condition:
             move.refuse_outside(condition)
-        if key:
-            move.keep_latest(key, self._options.order_by)
+        if key and not self.query_merge:
+            self.open().execute(move.keeping_latest(key, self._options.order_by))
         if self._references:
-            move.replace_referenced(condition, self._references)
-            return
+            return move.replace_referenced(condition, self._references)
         if self.load.clears:
             move.clear(condition)
         if key and self._table and not self.load.clears:
             move.merge(key, self._options.order_by)
-        else:
-            move.append()
+            return True
+        move.append()
+        return False
 
     def _notes(self) -> list[str]:
-        added = [column.name for column in self._fitting.added] if self._table else []
-        return super()._notes() + [f"New columns: {listed(added, 30)}"] * bool(added)
+        notes = super()._notes() + self._feeds.notes(self._fitting.loaded)
+        if self._table and self._fitting.added:
+            notes.append(f"New columns: {listed((column.name for column in self._fitting.added), 30)}")
+        return notes

@@ -1,6 +1,7 @@
 """The record of what was loaded, which lives beside the rows in the `_towpath` schema.
 
 Loads only ever insert into it. A table's record starts at its latest load that has `resets` set.
+Format 2 has the tables and columns of format 1, with more kinds of rows in `objects`.
 """
 
 import datetime as dt
@@ -13,11 +14,13 @@ import pyarrow as pa
 from towpath.databases.base import Session, Table, TableColumn
 from towpath.errors import DataError, StalePlanError
 from towpath.parts import Reject
+from towpath.values.names import fold
 from towpath.values.types import TYPES
 
-FORMAT = 1
+FORMAT = 2
 _MOST_NAMED_CHARACTERS = 250_000  # BigQuery takes a megabyte of SQL
 EARLIER_ROWS = "towpath:earlier-rows"  # stands for rows that were in the table before any load of ours
+COLUMN = "column:"  # starts the URI of a row that says how pipelines feed one of the table's columns
 
 
 def _columns(**types: str) -> pa.Schema:
@@ -56,6 +59,7 @@ class Loaded:
     digest: str = ""  # of its bytes
     version: int = 0  # of the table, after that load
     overwritten: bool = False  # whether other bytes were loaded from the same place before
+    pipeline: str = ""  # that loaded it
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,8 @@ class Record:
     last_written: int = 0
     objects: Mapping[str, Loaded] = field(default_factory=dict)
     own: Counts | None = None  # if the load that asks has been committed already
+    feeds: Mapping[str, str] = field(default_factory=dict)  # JSON, for each folded column name
+    has_one_maker: bool = False  # whether one pipeline alone has created or replaced the table, and loaded it since
     holds_nul: bool = True  # whether the database's text can hold the character U+0000
 
     @property
@@ -90,46 +96,57 @@ class Latest:
     fingerprint: str = ""
     written: int = 0
     own: Counts | None = None
+    has_one_pipeline: bool = True
 
 
 def read_latest(session: Session, load_id: str) -> Latest:
     loads: list[Any] = []
     if session.has_state():
         loads = session.query(
-            "SELECT version, format, since, fingerprint, load_id, rows_read, rows_written, rows_rejected FROM ("
-            "SELECT *, MAX(version) OVER () AS latest, MAX(CASE WHEN resets THEN version ELSE 0 END) OVER () AS since "
+            "SELECT version, format, since, alone, fingerprint, load_id, rows_read, rows_written, rows_rejected FROM ("
+            "SELECT *, MAX(version) OVER () AS latest, MAX(CASE WHEN resets THEN version ELSE 0 END) OVER () AS since, "
+            "MIN(pipeline) OVER () = MAX(pipeline) OVER () AS alone "
             f"FROM {session.state('loads')} WHERE destination = {session.literal(session.key)}) AS loads "
             f"WHERE version = latest OR load_id = {session.literal(load_id)} ORDER BY version DESC"
         )
     if not loads:
         return Latest()
-    version, format, since, fingerprint, _, _, written, _ = loads[0]
+    version, format, since, alone, fingerprint, _, _, written, _ = loads[0]
     if format > FORMAT:
         raise DataError(f"{session.key} was last loaded by a newer towpath (record format {format}). Upgrade towpath.")
-    own = next((Counts(*load[5:]) for load in loads if load[4] == load_id), None)
-    return Latest(version, since, fingerprint, written, own)
+    own = next((Counts(*load[6:]) for load in loads if load[5] == load_id), None)
+    return Latest(version, since, fingerprint, written, own, alone)
 
 
-def read_record(session: Session, load_id: str, uris: Collection[str] | None = None) -> Record:
-    """With `uris`, its objects include those of them that were loaded, and maybe no others."""
-    mine, latest = f"destination = {session.literal(session.key)}", read_latest(session, load_id)
+def read_record(session: Session, load_id: str, uris: Collection[str] | None = None, like: str = "") -> Record:
+    """With `uris`, its objects include those that are among them or match the pattern `like`, and maybe no others."""
+    latest = read_latest(session, load_id)
     # After the version, never before: a rival's first load in between would pass for a dropped table.
     table = session.describe()
     holds_nul = session.dialect not in ("postgres", "redshift")
     if not latest.version or table is None:
         return Record(table, latest.version, holds_nul=holds_nul)
-    found: list[Any] = []
-    if uris is None or uris:
-        if uris and sum(map(len, uris)) < _MOST_NAMED_CHARACTERS:
-            mine += f" AND uri IN ({', '.join(map(session.literal, uris))})"
-        found = session.query(
-            "SELECT uri, name, size, stamp, digest, version, overwritten FROM (SELECT *, "
-            "ROW_NUMBER() OVER (PARTITION BY uri ORDER BY version DESC, seen_at DESC) AS age, "
-            "MIN(digest) OVER (PARTITION BY uri) <> MAX(digest) OVER (PARTITION BY uri) AS overwritten "
-            f"FROM {session.state('objects')} WHERE {mine} AND version >= {latest.since}) AS objects WHERE age = 1"
-        )
+    wanted = "TRUE"
+    named = [*(uris or ()), *(COLUMN + fold(each.name) for each in table.columns)]
+    if uris is not None and sum(map(len, named)) < _MOST_NAMED_CHARACTERS:
+        wanted = f"uri IN ({', '.join(map(session.literal, named))})"
+        wanted += f" OR uri LIKE {session.literal(like)}" if like else ""
+    mine = f"destination = {session.literal(session.key)} AND version >= {latest.since}"
+    found: list[Any] = session.query(
+        "SELECT uri, name, size, stamp, digest, version, overwritten, pipeline FROM (SELECT *, "
+        "ROW_NUMBER() OVER (PARTITION BY uri ORDER BY version DESC, seen_at DESC) AS age, "
+        "MIN(digest) OVER (PARTITION BY uri) <> MAX(digest) OVER (PARTITION BY uri) AS overwritten "
+        # Format 1 recorded files of no bytes, which are uploads that have only begun.
+        f"FROM {session.state('objects')} WHERE {mine} AND (size > 0 OR digest = '') AND ({wanted})) AS objects "
+        f"LEFT JOIN (SELECT version, pipeline FROM {session.state('loads')} WHERE {mine}) AS loads USING (version) "
+        "WHERE age = 1"
+    )
     objects = {row[0]: Loaded(*row) for row in found}
-    return Record(table, latest.version, latest.fingerprint, latest.written, objects, latest.own, holds_nul)
+    feeds = {uri.removeprefix(COLUMN): objects.pop(uri).stamp for uri in list(objects) if uri.startswith(COLUMN)}
+    has_one_maker = bool(latest.since) and latest.has_one_pipeline
+    return Record(
+        table, latest.version, latest.fingerprint, latest.written, objects, latest.own, feeds, has_one_maker, holds_nul
+    )
 
 
 def stamps_of(session: Session, uri: str) -> set[str]:

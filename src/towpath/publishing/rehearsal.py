@@ -2,9 +2,11 @@
 
 import pyarrow as pa
 
-from towpath.databases.base import Database, Target
+from towpath.databases.base import Database, Session, Table, Target
 from towpath.errors import DataError
 from towpath.publishing import record as records
+from towpath.publishing.triggers import interference
+from towpath.values.names import fold
 
 _ONE_ROW = pa.table({"n": [1]})
 
@@ -38,3 +40,31 @@ def rehearse(database: Database, target: Target, *, may_create: bool = True) -> 
                 session.query(statement)
             except DataError as error:
                 raise DataError(f"A trial {statement.split()[0]} was refused. {error}", error.detail) from None
+        if table and table.has_triggers:
+            _try_triggers(session, target, table)
+
+
+def _try_triggers(session: Session, target: Target, table: Table) -> None:
+    """On one row of a PostgreSQL table. A constraint may refuse the trial, which then shows nothing."""
+    one = f"(tableoid, ctid) IN (SELECT tableoid, ctid FROM {session.table} LIMIT 1)"
+    key = list(map(fold, target.options.key))
+    free = [each for each in table.columns if not (each.required or each.generated or fold(each.name) in key)]
+    names = [session.quote(each.name) for each in free]
+    if target.options.mode == "replace":
+        statement, count = f"DELETE FROM {session.table} WHERE {one}", f"SELECT COUNT(*) FROM {session.table}"
+        effect = "keeps rows that a load should remove"
+    elif target.options.mode == "merge" and names:
+        values = f"num_nonnulls({', '.join(names[:100])})"  # the most arguments that a function takes
+        one = one.replace(" LIMIT 1", f" WHERE {values} > 0 LIMIT 1")
+        statement = f"UPDATE {session.table} SET {', '.join(f'{name} = NULL' for name in names)} WHERE {one}"
+        count = f"SELECT SUM(hashtext(CAST(_t AS text))) FROM {session.table} AS _t WHERE {values} > 0"
+        effect = "keeps rows from being updated"
+    else:
+        return
+    ((before,),) = session.query(count)
+    try:
+        session.query(statement)
+    except DataError:
+        return
+    if before and session.query(count) == [(before,)]:
+        raise interference(target.name, effect)

@@ -73,7 +73,7 @@ class Sharing:
                 _leave(session, f"{name}_files", objects)
 
     def gather(self, publication: Publication, most_rejects: int) -> None:
-        reports = {name: _take(publication.session, f"{name}_report", _Report) for name in self.shares}
+        reports = {name: _take(publication.open(), f"{name}_report", _Report) for name in self.shares}
         if (bad := sum(len(each.rejects) for each in reports.values())) > most_rejects:
             raise DataError(f"The shards found {bad:,} bad rows, more than `format.max_bad_rows` allows.")
         for name, report in reports.items():

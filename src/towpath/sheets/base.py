@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from towpath.identity import SourceId
 from towpath.parsing.layout import Reading
 from towpath.parsing.raw import Reader
 from towpath.parts import Sink
@@ -11,8 +12,7 @@ class Book(Protocol):
     """Columns are counted from 0. None means all of them."""
 
     @property
-    def identity(self) -> str:
-        """Tells this workbook from every other, whatever its block is called."""
+    def identity(self) -> SourceId: ...
 
     def tab(self, name: str, columns: range | None, timezone: str) -> Sink: ...
 

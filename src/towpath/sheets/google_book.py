@@ -4,6 +4,7 @@ import secrets
 from dataclasses import dataclass
 
 from towpath.errors import DataError, nearest
+from towpath.identity import SourceId
 from towpath.parsing.layout import Reading
 from towpath.sheets.google_api import GoogleApi
 from towpath.sheets.google_reader import GoogleReader
@@ -16,8 +17,8 @@ class GoogleBook:
     api: GoogleApi
 
     @property
-    def identity(self) -> str:
-        return self.api.id
+    def identity(self) -> SourceId:
+        return SourceId("google-sheet", [self.api.id], format_1=[self.api.id])
 
     def tab(self, name: str, columns: range | None, timezone: str) -> GoogleTab:
         return GoogleTab(self.api, name, columns, timezone)

@@ -19,6 +19,7 @@ from towpath.errors import DataError, TowpathError
 from towpath.parts import Draft
 from towpath.sheets.google_api import GoogleApi
 from towpath.sheets.google_tabs import DATE_KINDS, NumberFormat, Size, Tab, cells_of, tab_called, tabs_of
+from towpath.sheets.google_tabs import Value as CellValue
 from towpath.sheets.grid import Grid, Limits, Value, date_pattern
 from towpath.values.types import is_number, portable
 
@@ -40,6 +41,17 @@ class GoogleTab:
 
     def type_for(self, type: pa.DataType) -> pa.DataType:
         return portable(type)
+
+    def rows_now(self, at_least: int) -> int:
+        """Only the rows from `at_least` on are fetched, and as a rule there are none."""
+        tab = tab_called(self.name, tabs_of(self.api))
+        if not tab or (height := tab.grid_properties.row_count) <= at_least:
+            return 0
+        ours = slice(self.columns.start, self.columns.stop) if self.columns else slice(None)
+        rows = enumerate(cells_of(self.api, f"{tab.quoted}!{at_least + 1}:{height}"), at_least)
+        return max(
+            (at for at, row in rows if any(cell.effective_value != CellValue() for cell in row[ours])), default=0
+        )
 
     @contextmanager
     def draft(self, columns: pa.Schema) -> Iterator[Draft]:

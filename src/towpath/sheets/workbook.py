@@ -4,7 +4,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,16 +15,18 @@ from filelock import FileLock, Timeout
 from lxml import etree
 
 from towpath.errors import DataError
+from towpath.identity import SourceId
 from towpath.parsing.layout import Reading
 from towpath.parsing.xlsx_reader import XlsxReader
 from towpath.parts import Draft
 from towpath.sheets.grid import Grid, Limits
 from towpath.sheets.xlsx_package import MAIN, Package
-from towpath.sheets.xlsx_tab import Tab
+from towpath.sheets.xlsx_tab import Tab, last_filled_row
 from towpath.stores.local import replacing
 from towpath.values.types import portable
 
 _COLUMNS = range(16_384)
+_DAMAGED = (zipfile.BadZipFile, KeyError, etree.XMLSyntaxError)
 
 
 def tab_name(wish: str) -> str:
@@ -41,8 +43,8 @@ class Workbook:
         return WorkbookTab(self, name, columns or _COLUMNS, timezone)
 
     @property
-    def identity(self) -> str:
-        return self.path.name  # not its folder, which moves with the project
+    def identity(self) -> SourceId:
+        return SourceId("xlsx", self.path, format_1=[self.path.name])
 
     def reader(self, name: str, reading: Reading) -> XlsxReader:
         if not self.path.is_file():
@@ -76,6 +78,13 @@ class WorkbookTab:
     def type_for(self, type: pa.DataType) -> pa.DataType:
         return portable(type)
 
+    def rows_now(self, at_least: int) -> int:
+        # A file that is missing or damaged has none; writing to it will say what is wrong.
+        with suppress(OSError, *_DAMAGED), zipfile.ZipFile(self.book.path) as archive:
+            package = Package(archive)
+            return max(last_filled_row(package, package.tab(self.name), self.columns, at_least + 1) - 1, 0)
+        return 0
+
     @contextmanager
     def draft(self, columns: pa.Schema) -> Iterator[Draft]:
         if tab_name(self.name) != self.name:
@@ -99,7 +108,7 @@ class WorkbookTab:
                     package.outdate(self.name)
                     with replacing(path) as file:
                         package.save(file, part, Tab(package, part, grid, self.columns).xml())
-            except (zipfile.BadZipFile, KeyError, etree.XMLSyntaxError) as error:
+            except _DAMAGED as error:
                 raise DataError(f"{path} is not a whole xlsx workbook, so it was left alone.", str(error)) from None
 
     def _blank(self) -> io.BytesIO:

@@ -31,6 +31,29 @@ def _cell(name: str, style: int, value: Value) -> str:
     return f'{start} t="inlineStr"><is><t xml:space="preserve">{text}</t></is></c>'
 
 
+def _rows_of(data: Any) -> dict[int, Any]:
+    """By their numbers. One that gives none follows the row before it, as a cell does."""
+    rows, line = {}, 0
+    for row in data:
+        rows[line := int(row.get("r", line + 1))] = row
+    return rows
+
+
+def _cells_of(row: Any) -> Iterator[tuple[int, Any]]:
+    at = -1
+    for cell in row.iterchildren(f"{MAIN}c"):
+        at = coordinate_to_tuple(cell.get("r"))[1] - 1 if cell.get("r") else at + 1
+        yield at, cell
+
+
+def last_filled_row(package: Package, part: str, columns: range, first: int) -> int:
+    """The number of the last row that has a value in these columns, or 0 if none from `first` on has."""
+    for line, row in reversed(_rows_of(package.part(part).find(f"{MAIN}sheetData")).items()):
+        if line >= first and any(at in columns and len(cell) for at, cell in _cells_of(row)):
+            return line
+    return 0
+
+
 class Tab:
     def __init__(self, package: Package, part: str, grid: Grid, columns: range) -> None:
         """`columns` count from 0."""
@@ -47,9 +70,7 @@ class Tab:
         ]
 
     def xml(self) -> Iterator[bytes]:
-        data, old, line = self._root.find(f"{MAIN}sheetData"), {}, 0
-        for row in data:
-            old[line := int(row.get("r", line + 1))] = row
+        old = _rows_of(data := self._root.find(f"{MAIN}sheetData"))
         self._spell_out_shared_formulas(data)
         self._unmerge()
         data[:], data.text = [], _ROWS_GO_HERE
@@ -89,9 +110,8 @@ class Tab:
         if not self._root.prefix:
             start = f'<row r="{line}">'
         if old is not None:
-            styles, at = list(styles), -1
-            for cell in old.iterchildren(f"{MAIN}c"):
-                at = coordinate_to_tuple(cell.get("r"))[1] - 1 if cell.get("r") else at + 1
+            styles = list(styles)
+            for at, cell in _cells_of(old):
                 cell.set("r", f"{get_column_letter(at + 1)}{line}")
                 if at not in self._columns:
                     cells[at] = etree.tostring(cell, encoding=str, with_tail=False)

@@ -10,6 +10,8 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from towpath.identity import SourceId
+from towpath.sources.transactions import OpenTransactions
 from towpath.sql import quoted
 
 Bound = dt.date | dt.datetime | int | float | Decimal
@@ -21,6 +23,14 @@ class Result:
 
     columns: pa.Schema
     batches: Generator[Sequence[pa.Array], None, None]
+    text_is_a_value: bool = False  # the driver types each value itself, so text in a number column really is text
+
+
+@dataclass(frozen=True)
+class SnapshotOptions:
+    timezone: str = "UTC"
+    accepts_policies: bool = False  # whether a row policy may limit what is read
+    lists_transactions: bool = False  # a cursor must know which were still open
 
 
 class Snapshot(ABC):
@@ -30,6 +40,7 @@ class Snapshot(ABC):
 
     def __init__(self, timezone: str) -> None:
         self.timezone = timezone
+        self.open_transactions = OpenTransactions()
 
     @abstractmethod
     def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
@@ -39,6 +50,10 @@ class Snapshot(ABC):
         result = self.read(f"SELECT * FROM {self.nested(sql)} WHERE 1 = 0", label)
         list(result.batches)
         return result.columns
+
+    def definitions(self, sql: str, label: str, columns: pa.Schema) -> list[object]:
+        """Something for each of the query's `columns` that changes whenever the column's definition does."""
+        return [[each.name, str(each.type)] for each in columns]
 
     def quote(self, name: str) -> str:
         return quoted(name)
@@ -58,7 +73,6 @@ class Snapshot(ABC):
 
 class Source(Protocol):
     @property
-    def identity(self) -> list[object]:
-        """Tells this database from every other, whatever its block is called. It holds no secret."""
+    def identity(self) -> SourceId: ...
 
-    def snapshot(self, timezone: str) -> AbstractContextManager[Snapshot]: ...
+    def snapshot(self, options: SnapshotOptions) -> AbstractContextManager[Snapshot]: ...

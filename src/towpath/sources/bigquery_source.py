@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from towpath.databases.bigquery_jobs import REQUEST, Jobs
 from towpath.databases.bigquery_types import arrow_type, quote
+from towpath.errors import DataError
 from towpath.google_errors import google_errors
-from towpath.sources.base import Bound, Result, Snapshot
+from towpath.identity import SourceId
+from towpath.sources.base import Bound, Result, Snapshot, SnapshotOptions
 from towpath.values.types import TYPES
 
 
@@ -20,12 +22,12 @@ class BigQuerySource:
     client: Any
 
     @property
-    def identity(self) -> list[object]:
-        return [self.client.project]
+    def identity(self) -> SourceId:
+        return SourceId("bigquery", [self.client.project], format_1=[self.client.project])
 
     @contextmanager
-    def snapshot(self, timezone: str) -> Iterator["BigQuerySnapshot"]:
-        yield BigQuerySnapshot(self.client, timezone)
+    def snapshot(self, options: SnapshotOptions) -> Iterator["BigQuerySnapshot"]:
+        yield BigQuerySnapshot(self.client, options)
 
 
 class BigQuerySnapshot(Snapshot):
@@ -33,8 +35,9 @@ class BigQuerySnapshot(Snapshot):
 
     dialect = "bigquery"
 
-    def __init__(self, client: Any, timezone: str) -> None:
-        super().__init__(timezone)
+    def __init__(self, client: Any, options: SnapshotOptions) -> None:
+        super().__init__(options.timezone)
+        self._accepts_policies = options.accepts_policies
         self._client = client
 
     def quote(self, name: str) -> str:
@@ -50,6 +53,11 @@ class BigQuerySnapshot(Snapshot):
 
     def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
         job = Jobs(self._client, None, f"Reading {label}").query(sql)
+        if not self._accepts_policies and _is_protected(job):
+            raise DataError(
+                f"Reading {label} is subject to a row access policy or to data masking, so rows or values may be "
+                "missing. If the service account sees all that it should, set `source.row_security: accept`."
+            )
         with google_errors(f"Reading {label}"):
             rows = job.result(job_retry=None, **REQUEST)
         columns = pa.schema(
@@ -57,6 +65,14 @@ class BigQuerySnapshot(Snapshot):
             for each in rows.schema
         )
         return Result(columns, _batches(rows, label))
+
+
+def _is_protected(job: Any) -> bool:
+    statistics = job._properties.get("statistics", {})  # the client has no accessor for these
+    return bool(
+        statistics.get("rowLevelSecurityStatistics", {}).get("rowLevelSecurityApplied")
+        or statistics.get("dataMaskingStatistics", {}).get("dataMaskingApplied")
+    )
 
 
 def _batches(rows: Any, label: str) -> Generator[Sequence[pa.Array], None, None]:

@@ -2,44 +2,151 @@
 
 import datetime as dt
 import math
-import zlib
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
+import msgspec
 import pyarrow as pa
 
+from towpath.config.copy_query import QuerySource
 from towpath.config.spans import span
 from towpath.errors import DataError, nearest
+from towpath.identity import digest
 from towpath.sources.base import Bound, Snapshot
 from towpath.sources.rows import parts_of
+from towpath.sources.transactions import OpenTransactions
 from towpath.values.names import fold
 from towpath.values.types import is_number, type_name
 
 
-def past_cursor(
-    snapshot: Snapshot, sql: str, label: str, name: str, look_back: str | None, saved: str
-) -> tuple[str, str]:
-    """The narrowed query, and the cursor to save with its rows."""
-    columns = snapshot.columns(sql, label)
-    if not (found := next((each for each in columns if fold(each.name) == fold(name)), None)):
-        raise DataError(f"`source.cursor` names `{name}`, which {label} lacks. {nearest(name, columns.names)}")
-    kind, column, rows = _kind(found, label), snapshot.quote(found.name), snapshot.nested(sql)
-    # With other columns, the rows behind the cursor must be read again too.
-    mark = f"{kind}:{zlib.crc32(repr(sorted(columns.names)).encode())} "
-    last = _parsed(saved.removeprefix(mark), kind) if saved.startswith(mark) else None
-    start = _earlier(last, look_back, kind, name)
-    since = [f"{column} >= {snapshot.literal(start)}"] if start is not None else []
-    # A row that is dated in the future would hide all that comes before then.
-    now = dt.datetime.now(ZoneInfo(snapshot.timezone))
-    present = {"timestamp": now.astimezone(dt.UTC), "datetime": now.replace(tzinfo=None), "date": now.date()}.get(kind)
-    until = [f"{column} <= {snapshot.literal(present)}"] if present else []
-    highest = f"SELECT MAX({column}) AS highest FROM {rows} WHERE {' AND '.join(since + until) or '1 = 1'}"
-    (part,) = parts_of(snapshot.read(highest, label), label)
-    top = _parsed(str(part.rows[0][0].as_py()), kind)
-    known = [each for each in (last, top) if each is not None]
-    cursor = f"{mark}{max(known)}" if known else ""
-    return f"SELECT * FROM {rows} WHERE {since[0]} OR {column} IS NULL" if since else sql, cursor
+@dataclass(frozen=True)
+class CursorPlan:
+    """What the pipeline and the destination's record say of a cursor."""
+
+    saved: str = ""  # the position that the last load left
+    shape: str = ""  # a digest of everything in the pipeline that shapes the rows
+    reads_clock: bool = False
+    key: Collection[str] = ()  # the source's columns that are taken to identify a row, folded
+
+
+@dataclass(frozen=True)
+class _Position:
+    """It is saved as JSON, with cursor values as text."""
+
+    shape: str = ""
+    columns: str = ""  # a digest of their definitions
+    highest: str | None = None
+    settled: str | None = None  # up to which every row has been read. Open transactions keep it below `highest`.
+    waiting: tuple[str, OpenTransactions] | None = None  # a value that is settled once these transactions have ended
+
+
+class Cursor:
+    """`sql` is the narrowed query, and `position` is to be saved with its rows."""
+
+    def __init__(self, snapshot: Snapshot, sql: str, label: str, source: QuerySource, plan: CursorPlan) -> None:
+        columns, name = snapshot.columns(sql, label), source.cursor or ""
+        if not (found := next((each for each in columns if fold(each.name) == fold(name)), None)):
+            raise DataError(f"`source.cursor` names `{name}`, which {label} lacks. {nearest(name, columns.names)}")
+        self._snapshot, self._label, self._look_back = snapshot, label, source.look_back
+        self._kind, self._column, self._rows = _kind(found, label), snapshot.quote(found.name), snapshot.nested(sql)
+        if self._look_back and self._look_back.isdecimal() != (self._kind == "number"):
+            example = "1000" if self._kind == "number" else "1h"
+            raise DataError(
+                f"`source.look_back` must be such as {example}, since the cursor `{name}` is a {self._kind}."
+            )
+        self.notes: list[str] = []
+        fresh = _Position(plan.shape, digest(sorted(map(str, snapshot.definitions(sql, label, columns)))))
+        last = self._saved(plan, fresh)
+        highest = self._highest(last)
+        if (floor := self._before(last.highest)) is not None and (highest is None or self._value(highest) < floor):
+            last = self._start_over("the source's highest value has gone back, as after a restore", fresh)
+            highest = self._highest(last)
+        self.position = msgspec.json.encode(self._advanced(last, highest), order="deterministic").decode()
+        self.sql, self.reads_all = sql, self._before(last.settled) is None
+        if (start := self._before(last.settled)) is not None:
+            key = [snapshot.quote(each) for each in columns.names if fold(each) in plan.key]
+            self.sql = self._narrowed(start, key if len(key) == len(plan.key) else [])
+
+    def _saved(self, plan: CursorPlan, fresh: _Position) -> _Position:
+        if not plan.saved:
+            return fresh
+        if not plan.saved.startswith("{"):
+            return self._start_over("the cursor was saved by an earlier release of towpath", fresh)
+        if plan.reads_clock:
+            return self._start_over("the query or a filter depends on the time of day; `:date` would not", fresh)
+        last = msgspec.json.decode(plan.saved, type=_Position)
+        if last.shape != fresh.shape:
+            return self._start_over("the pipeline has changed, or a filter's code, a hash key or a date in it", fresh)
+        if last.columns != fresh.columns:
+            return self._start_over("the source's columns have changed, or its table was made anew", fresh)
+        return last
+
+    def _start_over(self, cause: str, fresh: _Position) -> _Position:
+        self.notes.append(f"The cursor started over and read every row, because {cause}.")
+        return fresh
+
+    def _highest(self, last: _Position) -> str | None:
+        """A row that is dated in the future does not count, since it would hide all that comes before then."""
+        now = dt.datetime.now(ZoneInfo(self._snapshot.timezone))
+        present = {"timestamp": now.astimezone(dt.UTC), "datetime": now.replace(tzinfo=None), "date": now.date()}
+        bounds = {">=": self._before(last.settled), "<=": present.get(self._kind)}
+        literal = self._snapshot.literal
+        within = [f"{self._column} {sign} {literal(bound)}" for sign, bound in bounds.items() if bound is not None]
+        top = self._one(
+            f"SELECT MAX({self._column}) AS highest FROM {self._rows} WHERE {' AND '.join(within) or '1 = 1'}"
+        )
+        return None if top is None or (self._kind == "number" and not Decimal(str(top)).is_finite()) else str(top)
+
+    def _advanced(self, last: _Position, highest: str | None) -> _Position:
+        now, is_numbered = self._snapshot.open_transactions, self._kind == "number"
+        if highest is None or not now.outlast(now, is_numbered=is_numbered):
+            return _Position(last.shape, last.columns, highest, highest)
+        settled, waiting = last.settled, last.waiting
+        if waiting and now.outlast(waiting[1], is_numbered=is_numbered):
+            self.notes.append(
+                "The cursor waits for a transaction that has been open in the source since an earlier run."
+            )
+        else:
+            settled, waiting = waiting[0] if waiting else settled, (highest, now)
+        if settled is not None and self._value(settled) >= self._value(highest):
+            settled, waiting = highest, None
+        return _Position(last.shape, last.columns, highest, settled, waiting)
+
+    def _narrowed(self, start: Bound, key: list[str]) -> str:
+        """Older rows that share a key with a recent one are read too, so that the merge can see them collide."""
+        since = self._snapshot.literal(start)
+        recent = f"{self._column} >= {since} OR {self._column} IS NULL"
+        if key:
+            keys = f"SELECT DISTINCT {', '.join(key)} FROM {self._rows} WHERE {recent}"
+            same = " AND ".join(f"q.{name} = recent.{name}" for name in key)
+            older = f"FROM {self._rows} JOIN ({keys}) recent ON {same} WHERE q.{self._column} < {since}"
+            if self._one(f"SELECT COUNT(*) AS older {older}"):
+                return f"SELECT q.* {older} UNION ALL SELECT * FROM {self._rows} WHERE {recent}"
+        return f"SELECT * FROM {self._rows} WHERE {recent}"
+
+    def _one(self, sql: str) -> object:
+        (part,) = parts_of(self._snapshot.read(sql, self._label), self._label)
+        return part.rows[0][0].as_py()
+
+    def _value(self, text: str) -> Any:
+        if self._kind == "number":
+            return Decimal(text)
+        return (dt.date if self._kind == "date" else dt.datetime).fromisoformat(text)
+
+    def _before(self, text: str | None) -> Bound | None:
+        """The value that lies one look-back before this one."""
+        if text is None:
+            return None
+        if self._kind == "number":
+            return Decimal(text) - int(self._look_back or 1_000)
+        back, moment = span(self._look_back or "1h"), cast(dt.date, self._value(text))
+        with suppress(OverflowError):  # before the year 1
+            return moment - (dt.timedelta(math.ceil(back / dt.timedelta(1))) if self._kind == "date" else back)
+        return None
 
 
 def _kind(column: pa.Field, label: str) -> str:
@@ -52,23 +159,3 @@ def _kind(column: pa.Field, label: str) -> str:
             "Cast it in `source.query`."
         )
     return "date" if kinds.is_date(type) else "timestamp" if type.tz else "datetime"
-
-
-def _parsed(text: str, kind: str) -> Bound | None:
-    if text == "None":
-        return None
-    if kind == "number":
-        return Decimal(text) if Decimal(text).is_finite() else None
-    return (dt.date if kind == "date" else dt.datetime).fromisoformat(text)
-
-
-def _earlier(last: Bound | None, look_back: str | None, kind: str, name: str) -> Bound | None:
-    if look_back and look_back.isdecimal() != (kind == "number"):
-        example = "1000" if kind == "number" else "1h"
-        raise DataError(f"`source.look_back` must be such as {example}, since the cursor `{name}` is a {kind}.")
-    if not isinstance(last, dt.date):
-        return None if last is None else last - int(look_back or 1_000)
-    back = span(look_back or "1h")
-    with suppress(OverflowError):  # before the year 1
-        return last - (dt.timedelta(math.ceil(back / dt.timedelta(1))) if kind == "date" else back)
-    return None

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from towpath.databases.duckdb_file import DuckDbFile, arrow_type, duckdb_errors, sql_type
 from towpath.errors import DataError
-from towpath.sources.base import Result, Snapshot
+from towpath.identity import SourceId
+from towpath.sources.base import Result, Snapshot, SnapshotOptions
 from towpath.values.types import TYPES, is_native, standard
 
 _BATCH_ROWS = 61_440
@@ -20,16 +21,16 @@ class DuckDbSource:
     file: DuckDbFile
 
     @property
-    def identity(self) -> list[object]:
-        return [self.file.path.name]  # not its folder, which moves with the project
+    def identity(self) -> SourceId:
+        return SourceId("duckdb", self.file.path, format_1=[self.file.path.name])
 
     @contextmanager
-    def snapshot(self, timezone: str) -> Iterator["DuckDbSnapshot"]:
+    def snapshot(self, options: SnapshotOptions) -> Iterator["DuckDbSnapshot"]:
         if not self.file.path.exists():
             raise DataError(f"{self.file.path} does not exist. Check the block's `path`.")
-        with self.file.connect(timezone) as connection:
+        with self.file.connect(options.timezone) as connection:
             connection.execute("BEGIN TRANSACTION READ ONLY")
-            yield DuckDbSnapshot(connection, timezone)
+            yield DuckDbSnapshot(connection, options.timezone)
 
 
 class DuckDbSnapshot(Snapshot):

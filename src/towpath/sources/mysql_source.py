@@ -13,7 +13,8 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from pymysql.converters import encoders
 
 from towpath.errors import ConfigError, DataError, TransientError
-from towpath.sources.base import Bound, Result, Snapshot
+from towpath.identity import SourceId
+from towpath.sources.base import Bound, Result, Snapshot, SnapshotOptions
 from towpath.sources.mysql_wire import batches
 from towpath.sources.statements import is_ordered_without_limit
 from towpath.values.types import TYPES, decimal
@@ -57,11 +58,12 @@ class MySqlSource:
     parameters: Mapping[str, Any] = field(repr=False)  # PyMySQL's
 
     @property
-    def identity(self) -> list[object]:
-        return [self.parameters.get(name) for name in ("host", "port", "database", "unix_socket")]
+    def identity(self) -> SourceId:
+        host, port, *rest = given = [self.parameters.get(name) for name in ("host", "port", "database", "unix_socket")]
+        return SourceId("mysql", [str(host).lower(), str(port or 3306), *rest], format_1=given)
 
     @contextmanager
-    def snapshot(self, timezone: str) -> Iterator["MySqlSnapshot"]:
+    def snapshot(self, options: SnapshotOptions) -> Iterator["MySqlSnapshot"]:
         doing = f"Connecting to MySQL at {self.parameters.get('host', 'its socket')}"
         # Values stay the bytes that the server sent, for Arrow to read a column at a time.
         raw = {"charset": "utf8mb4", "use_unicode": False, "conv": encoders, "cursorclass": pymysql.cursors.SSCursor}
@@ -71,7 +73,7 @@ class MySqlSource:
             except (TypeError, ValueError, OSError) as error:
                 raise ConfigError(f"{doing}: its block has an option that cannot be used.", str(error)) from None
         try:
-            yield MySqlSnapshot(connection, timezone)
+            yield MySqlSnapshot(connection, options.timezone)
         finally:
             if unread := connection._result:
                 unread.unbuffered_active = False  # or PyMySQL reads the rest of the rows, however many

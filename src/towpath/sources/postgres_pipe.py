@@ -34,7 +34,7 @@ class Pipe:
             for ours, theirs in zip(self.columns.types, columns.types, strict=False)
         )
         format = "binary" if is_identical else "text"
-        selected = [*map(snapshot.quote, self.columns.names), "row_number() OVER ()"][: len(columns)]
+        selected = [*map(snapshot.quote, self.columns.names), "row_number() OVER () - 1"][: len(columns)]
         sql = f"SELECT {', '.join(selected)} FROM {snapshot.nested(self._sql)}"
         with closing(snapshot.copy_out(sql, self.label, format, _PIECE_BYTES)) as data:
             return session.pour(table, columns.names, format, data, progress)

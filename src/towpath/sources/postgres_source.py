@@ -1,8 +1,9 @@
 """PostgreSQL and Redshift as sources."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,9 @@ from towpath.databases.libpq_wire import next_result, only_result, receive
 from towpath.databases.postgres_login import PostgresLogin
 from towpath.databases.postgres_types import arrow_type
 from towpath.errors import DataError
-from towpath.sources.base import Result, Snapshot
+from towpath.identity import SourceId
+from towpath.sources.base import Result, Snapshot, SnapshotOptions
+from towpath.sources.transactions import open_around
 from towpath.sql import literal
 from towpath.values.arrays import whole
 from towpath.values.engine import evaluate_on
@@ -24,6 +27,20 @@ from towpath.values.types import NUMBER, TYPES, native
 
 _FIRST_USER_TYPE = 10_000
 _REDSHIFT_FETCH_ROWS = 1_000  # the most that a cluster of one node gives
+_POLICY_REMEDY = (
+    "Read it as a role with BYPASSRLS or, if this login sees all the rows that it should, "
+    "set `source.row_security: accept`."
+)
+# Every transaction locks its own virtual id, and its real id once it has written. Any login may see these locks.
+# A prepared transaction has no process, and autovacuum has no user.
+_OPEN_TRANSACTIONS = """
+SELECT virtualtransaction, bool_or(locktype = 'transactionid')
+FROM pg_catalog.pg_locks LEFT JOIN pg_catalog.pg_stat_activity USING (pid)
+WHERE locktype IN ('virtualxid', 'transactionid') AND mode = 'ExclusiveLock' AND granted
+    AND (pid IS NULL OR (pid <> pg_backend_pid() AND datname = current_database() AND usesysid IS NOT NULL))
+GROUP BY 1"""
+_PRIMARY_IDS = """
+SELECT txid_snapshot_xmin(s), txid_snapshot_xmax(s) FROM txid_current_snapshot() AS s WHERE pg_is_in_recovery()"""
 
 
 @dataclass(frozen=True)
@@ -31,26 +48,60 @@ class PostgresSource:
     login: PostgresLogin
 
     @property
-    def identity(self) -> list[object]:
-        return self.login.identity
+    def identity(self) -> SourceId:
+        given = self.login.parameters.get
+        address = [
+            str(given("host")).lower(),
+            str(given("port", 5432)),
+            given("dbname"),
+            given("service"),
+            given("hostaddr"),
+        ]
+        return SourceId(
+            "postgres" if self.login.engine == "PostgreSQL" else "redshift",
+            address,
+            format_1=[given(name) for name in ("host", "port", "dbname", "user", "options", "service")],
+            login=[given("user"), given("options")],  # which choose the schema that a bare name means
+        )
 
     @contextmanager
-    def snapshot(self, timezone: str) -> Iterator["_LibpqSnapshot"]:
+    def snapshot(self, options: SnapshotOptions) -> Iterator["_LibpqSnapshot"]:
         kind = PostgresSnapshot if self.login.engine == "PostgreSQL" else RedshiftSnapshot
         with self.login.connect() as connection:
-            yield kind(self.login, connection, timezone)
+            yield kind(self.login, connection, options)
 
 
 class _LibpqSnapshot(Snapshot):
-    _begin: str
-
-    def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], timezone: str) -> None:
-        super().__init__(timezone)
+    def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], options: SnapshotOptions) -> None:
+        super().__init__(options.timezone)
         self._login = login
         self._connection = connection
         self._oids: dict[str, int] = {}
         with login.errors("Starting to read"):
-            connection.execute(f"{self._begin}; {login.settings(timezone)}".encode())
+            self._start(options)
+
+    @abstractmethod
+    def _start(self, options: SnapshotOptions) -> None: ...
+
+    def _begin(self, statement: str) -> None:
+        self._connection.execute(f"{statement}; {self._login.settings(self.timezone)}".encode())
+
+    def _described(self, sql: str, label: str) -> Any:
+        """libpq's description of the query's result, without running it."""
+        wire = self._connection.pgconn
+        with self._errors(label):
+            wire.send_prepare(b"", sql.encode())
+            only_result(wire)
+            wire.send_describe_prepared(b"")
+            return only_result(wire)
+
+    def _errors(self, label: str) -> AbstractContextManager[None]:
+        return self._login.errors(f"Reading {label}", policy_remedy=_POLICY_REMEDY)
+
+    def definitions(self, sql: str, label: str, columns: pa.Schema) -> list[object]:
+        """A table that was restored from a dump, or swapped for another, has a new object id."""
+        found = self._described(sql, label)
+        return [[name, found.ftype(at), found.fmod(at), found.ftable(at)] for at, name in enumerate(columns.names)]
 
     def table(self, name: str) -> str:
         """A name that is not there as typed means what it would in SQL, without quotes."""
@@ -65,12 +116,8 @@ class _LibpqSnapshot(Snapshot):
 
     def native_columns(self, sql: str, label: str) -> pa.Schema:
         """Without running the query."""
-        wire = self._connection.pgconn
-        with self._login.errors(f"Reading {label}"):
-            wire.send_prepare(b"", sql.encode())
-            only_result(wire)
-            wire.send_describe_prepared(b"")
-            found = only_result(wire)
+        found = self._described(sql, label)
+        with self._errors(label):
             if not (each := range(found.nfields)):
                 raise DataError(f"{label.capitalize()} selects no column.")
             spelling = ", ".join(f"format_type({found.ftype(at)}, {found.fmod(at)})" for at in each)
@@ -88,7 +135,19 @@ def _unhexed(texts: Sequence[pa.Array], columns: pa.Schema) -> list[pa.Array]:
 
 class PostgresSnapshot(_LibpqSnapshot):
     dialect = "postgres"
-    _begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL standard_conforming_strings TO on"
+
+    def _start(self, options: SnapshotOptions) -> None:
+        # With row security off, a query that a policy applies to fails, where it would otherwise lose rows.
+        begin = partial(
+            self._begin,
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL standard_conforming_strings TO on; "
+            f"SET LOCAL row_security TO {'on' if options.accepts_policies else 'off'}",
+        )
+        if not options.lists_transactions:
+            begin()
+            return
+        found = open_around(lambda: dict(self._connection.execute(_OPEN_TRANSACTIONS).fetchall()), begin)
+        self.open_transactions = replace(found, ids=self._connection.execute(_PRIMARY_IDS).fetchone() or (0, 0))
 
     def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
         given = self.native_columns(sql, label)
@@ -120,7 +179,7 @@ class PostgresSnapshot(_LibpqSnapshot):
     def copy_out(self, sql: str, label: str, format: str, size: int) -> Generator[bytes, None, None]:
         """Whole rows, about `size` bytes at a time. psycopg's own reader takes three times as long a row."""
         wire = self._connection.pgconn
-        with self._login.errors(f"Reading {label}"):
+        with self._errors(label):
             wire.send_query(f"COPY ({sql}\n) TO STDOUT (FORMAT {format})".encode())
             next_result(wire)
             next_row, rows = wire.get_copy_data, bytearray()
@@ -161,9 +220,11 @@ class RedshiftSnapshot(_LibpqSnapshot):
     """It has no COPY TO STDOUT, so rows come through a cursor."""
 
     dialect = "redshift"
-    # READ ONLY refuses queries that Redshift plans with tables of its own. A cursor takes only a SELECT,
-    # and the transaction is never committed.
-    _begin = "BEGIN"
+
+    def _start(self, options: SnapshotOptions) -> None:
+        # READ ONLY refuses queries that Redshift plans with tables of its own. A cursor takes only a SELECT,
+        # and the transaction is never committed.
+        self._begin("BEGIN")
 
     def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
         columns = pa.schema(
@@ -173,7 +234,7 @@ class RedshiftSnapshot(_LibpqSnapshot):
         return Result(columns, self._batches(sql, label, columns))
 
     def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array], None, None]:
-        with self._login.errors(f"Reading {label}"):
+        with self._errors(label):
             cursor = self._connection.cursor()
             for oid in self._oids.values():
                 cursor.adapters.register_loader(oid, TextLoader)

@@ -4,11 +4,11 @@ import datetime as dt
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from towpath.config.copy_query import QuerySource
+from towpath.config.copy_query import CopyQuery, QuerySource
 from towpath.config.filters import Filter, examines
 from towpath.parts import Part
-from towpath.sources.base import Snapshot, Source
-from towpath.sources.cursor import past_cursor
+from towpath.sources.base import Snapshot, SnapshotOptions, Source
+from towpath.sources.cursor import Cursor, CursorPlan
 from towpath.sources.rows import parts_of
 from towpath.sources.statements import one_select
 
@@ -16,14 +16,15 @@ from towpath.sources.statements import one_select
 class Snapshots(ExitStack):
     """One snapshot at a time, taken when first needed and kept until `close`."""
 
-    def __init__(self, timezone: str) -> None:
+    def __init__(self, pipeline: CopyQuery) -> None:
         super().__init__()
-        self._timezone = timezone
+        source = pipeline.source
+        self._options = SnapshotOptions(pipeline.timezone, source.row_security == "accept", bool(source.cursor))
         self._current: list[Snapshot] = []
 
     def of(self, source: Source) -> Snapshot:
         if not self._current:
-            self._current.append(self.enter_context(source.snapshot(self._timezone)))
+            self._current.append(self.enter_context(source.snapshot(self._options)))
             self.callback(self._current.clear)
         return self._current[0]
 
@@ -42,18 +43,17 @@ def label_of(table: str | None) -> str:
 
 class Selection:
     def __init__(
-        self, snapshot: Snapshot, source: QuerySource, table: str | None, date: dt.date, cursor: str = ""
+        self, snapshot: Snapshot, source: QuerySource, table: str | None, date: dt.date, cursor: CursorPlan
     ) -> None:
-        """`cursor` is as the last load left it."""
         self.snapshot = snapshot
         self.label = label_of(table)
-        self.cursor = ""  # to be saved with these rows
         if table:
             self.sql = f"SELECT * FROM {snapshot.table(table)}"
         else:
             self.sql = one_select(source.query or "", snapshot.dialect, snapshot.literal(date))
-        if source.cursor:
-            self.sql, self.cursor = past_cursor(snapshot, self.sql, self.label, source.cursor, source.look_back, cursor)
+        self.cursor = Cursor(snapshot, self.sql, self.label, source, cursor) if source.cursor else None
+        if self.cursor:
+            self.sql = self.cursor.sql
 
     def parts(self, filters: Sequence[Filter], *, to_postgres: bool = False) -> Generator[Part, None, None]:
         result = self.snapshot.read(self.sql, self.label, lambda name: to_postgres and not examines(filters, name))

@@ -18,6 +18,7 @@ from towpath.values.convert import convert, standardised
 from towpath.values.engine import evaluate_on
 from towpath.values.moments import beyond_calendar
 from towpath.values.names import repeated
+from towpath.values.retyping import convert_from_database
 from towpath.values.types import NUMBER, SIZED_NUMBER, TYPES, Spelling, is_native, type_name
 
 _AS_DATABASES_WRITE = Spelling(thousands=",")  # with a grouping mark named, 1.000 is not ambiguous
@@ -68,16 +69,19 @@ def _typed_batches(result: Result, schema: pa.Schema, label: str) -> Iterator[pa
         first = 0
         for arrays in result.batches:
             wanted = [arrays[result.columns.get_field_index(name)] for name in schema.names]
-            yield partial(_typed_batch, wanted, schema, label, first)
+            yield partial(_typed_batch, wanted, schema, label, first, result.text_is_a_value)
             first += len(arrays[0])
 
     return in_order(jobs())
 
 
-def _typed_batch(arrays: Sequence[pa.Array], schema: pa.Schema, label: str, first: int) -> pa.RecordBatch:
+def _typed_batch(
+    arrays: Sequence[pa.Array], schema: pa.Schema, label: str, first: int, text_is_a_value: bool
+) -> pa.RecordBatch:
     columns = []
     for given, column in zip(arrays, schema, strict=True):
-        values, misfits = _typed(given, column.type)
+        is_text = text_is_a_value and given.type == pa.string()
+        values, misfits = convert_from_database(given, column.type) if is_text else _typed(given, column.type)
         if len(misfits := np.union1d(misfits, beyond_calendar(values))):
             is_dated = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
             why = "; infinity, zero dates and years outside 1 to 9999 do not" * is_dated

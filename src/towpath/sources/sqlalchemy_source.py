@@ -1,11 +1,14 @@
 """Any other database that SQLAlchemy has a driver for. Its first rows say what the columns' types are."""
 
+import datetime as dt
 import json
+import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -13,10 +16,16 @@ import sqlalchemy
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError, SQLAlchemyError
 
 from towpath.errors import ConfigError, DataError, TransientError
-from towpath.sources.base import Bound, Result, Snapshot
+from towpath.identity import SourceId
+from towpath.sources.base import Bound, Result, Snapshot, SnapshotOptions
 from towpath.values.types import NUMBER, TYPES, standard
 
 _FETCH_ROWS = 10_000
+_ADDRESS_OPTIONS = {
+    *("account", "address", "addr", "datasource", "dsn", "host", "hostname", "httppath", "port", "server"),
+    *("catalog", "database", "dbname", "dbq", "initialcatalog", "instance", "servicename", "sid"),
+}
+_SECRET_OPTION = re.compile("pwd|pass|secret|token|key|credential", re.IGNORECASE)
 
 
 @contextmanager
@@ -29,17 +38,44 @@ def _errors(doing: str) -> Iterator[None]:
         raise kind(f"{doing} failed: {type(cause).__name__}.", str(cause)) from None
 
 
+def _dialect(backend: str) -> str:
+    return {"mssql": "tsql"}.get(backend, backend if backend in ("sqlite", "oracle", "snowflake", "trino") else "")
+
+
+def _options(given: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """A driver's options, those within an ODBC connection string included, less its secrets."""
+    for name, value in given.items():
+        if name == "odbc_connect":
+            yield from _options(dict(re.findall(r"([^=;]+)=(\{(?:[^}]|\}\})*\}|[^;]*)", value)))
+        elif not _SECRET_OPTION.search(name):
+            yield re.sub(r"[ _]", "", name.lower()), str(value)
+
+
 @dataclass(frozen=True)
 class SqlAlchemySource:
     url: sqlalchemy.URL
     connect_args: Mapping[str, Any] = field(repr=False)
 
     @property
-    def identity(self) -> list[object]:
-        return [self.url.get_backend_name(), self.url.host, self.url.port, self.url.database, self.url.username]
+    def identity(self) -> SourceId:
+        url, backend = self.url, self.url.get_backend_name()
+        options = sorted(_options({**url.query, **self.connect_args}))
+        address = [
+            backend,
+            url.host,
+            url.port,
+            url.database,
+            *(each for each in options if each[0] in _ADDRESS_OPTIONS),
+        ]
+        return SourceId(
+            _dialect(backend),
+            Path(url.database) if backend == "sqlite" and url.database and "uri" not in url.query else address,
+            format_1=[backend, url.host, url.port, url.database, url.username],
+            login=[url.username, *options],
+        )
 
     @contextmanager
-    def snapshot(self, timezone: str) -> Iterator["SqlAlchemySnapshot"]:
+    def snapshot(self, options: SnapshotOptions) -> Iterator["SqlAlchemySnapshot"]:
         url = self.url
         if url.get_backend_name() == "sqlite" and "uri" not in url.query:  # or a missing file would be created
             url = url.set(database=f"file:{url.database}").update_query_dict({"mode": "ro", "uri": "true"})
@@ -49,7 +85,7 @@ class SqlAlchemySource:
             raise ConfigError(f"The driver {url.drivername} is not installed: {error}") from None
         try:
             with _errors(f"Connecting to {url.get_backend_name()}"), engine.connect() as connection:
-                yield SqlAlchemySnapshot(connection, timezone)  # and never committed
+                yield SqlAlchemySnapshot(connection, options.timezone)  # and never committed
         finally:
             engine.dispose()
 
@@ -58,8 +94,7 @@ class SqlAlchemySnapshot(Snapshot):
     def __init__(self, connection: sqlalchemy.Connection, timezone: str) -> None:
         super().__init__(timezone)
         self._connection = connection.execution_options(stream_results=True, no_parameters=True)
-        name = connection.dialect.name
-        self.dialect = {"mssql": "tsql"}.get(name, name if name in ("sqlite", "oracle", "snowflake", "trino") else "")
+        self.dialect = _dialect(connection.dialect.name)
 
     def quote(self, name: str) -> str:
         return self._connection.dialect.identifier_preparer.quote(name)
@@ -75,7 +110,8 @@ class SqlAlchemySnapshot(Snapshot):
         with _errors(f"Reading {label}"):
             rows = self._connection.exec_driver_sql(sql)
             first = rows.fetchmany(_FETCH_ROWS)
-        return Result(_schema(list(rows.keys()), first), _batches(chain([first], rows.partitions(_FETCH_ROWS)), label))
+        batches = _batches(chain([first], rows.partitions(_FETCH_ROWS)), label)
+        return Result(_schema(list(rows.keys()), first), batches, text_is_a_value=True)
 
 
 def _schema(names: list[str], rows: Sequence[Sequence[Any]]) -> pa.Schema:
@@ -104,6 +140,10 @@ def _array(values: Sequence[Any]) -> pa.Array:
         return spelt("{:f}".format).cast(NUMBER)
     if kinds & {dict, list}:
         return spelt(lambda value: json.dumps(value, ensure_ascii=False, default=str)).cast(TYPES["json"])
+    # Arrow would drop the zone of a time of day, and give every datetime a zone or none, as the first has.
+    zones = {each.tzinfo is not None for each in values if each is not None} if kinds <= {dt.datetime, dt.time} else ()
+    if True in zones and (False in zones or dt.time in kinds):
+        return spelt(str)
     if len(kinds) < 2 or kinds == {int, float}:
         with suppress(pa.ArrowException, OverflowError):
             return pa.array(values)

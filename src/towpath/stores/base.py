@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 from typing import IO, Protocol
@@ -22,6 +22,7 @@ class StoredObject:
     key: str
     size: int
     version: str  # differs whenever the bytes may have
+    changed_at: float = field(default=0, compare=False)  # in seconds from 1970; 0 where it is not known
 
 
 class Store(Protocol):

@@ -25,9 +25,10 @@ class GcsStore:
 
     def list(self, prefix: str) -> Iterator[StoredObject]:
         with google_errors(f"Listing {self.root}{prefix}"):
-            fields = "items(name,size,generation),nextPageToken"
+            fields = "items(name,size,generation,timeCreated),nextPageToken"
             for blob in self._bucket.list_blobs(prefix=self._folder + prefix, fields=fields, retry=_RETRY):
-                yield StoredObject(blob.name.removeprefix(self._folder), blob.size, str(blob.generation))
+                changed_at = blob.time_created.timestamp() if blob.time_created else 0  # of this generation
+                yield StoredObject(blob.name.removeprefix(self._folder), blob.size, str(blob.generation), changed_at)
 
     def fetch(self, listed: StoredObject, spare: Path) -> Path:
         with google_errors(f"Reading {self.root}{listed.key}"), _pinned(listed), spare.open("wb") as file:

@@ -38,7 +38,9 @@ class LocalStore:
                         yield from self._walk(key + "/", prefix)
                     elif entry.is_file():
                         with suppress(FileNotFoundError):  # removed since the folder was read
-                            yield StoredObject(key, entry.stat().st_size, file_version(entry))
+                            status = entry.stat()
+                            changed_at = min(status.st_mtime, status.st_ctime)  # a copy may be dated in the future
+                            yield StoredObject(key, status.st_size, file_version(entry), changed_at)
         except OSError as error:
             raise DataError(f"{error.filename} cannot be listed: {error.strerror}.") from None
 

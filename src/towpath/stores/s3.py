@@ -24,7 +24,8 @@ class S3Store:
             listing = self._client.get_paginator("list_objects_v2")
             for page in listing.paginate(Bucket=self._bucket, Prefix=self._folder + prefix):
                 for item in page.get("Contents", []):
-                    yield StoredObject(item["Key"].removeprefix(self._folder), item["Size"], item["ETag"].strip('"'))
+                    key, version = item["Key"].removeprefix(self._folder), item["ETag"].strip('"')
+                    yield StoredObject(key, item["Size"], version, item["LastModified"].timestamp())
 
     def fetch(self, listed: StoredObject, spare: Path) -> Path:
         stale = StalePlanError(f"{listed.key} changed after it was listed.")

@@ -15,7 +15,7 @@ from towpath.values.arrays import Numbers, flags, only, plain
 from towpath.values.engine import evaluate_on
 from towpath.values.moments import cast_iso_moments, parse_moments
 from towpath.values.numbers import cast_plain_numbers, parse_decimals, parse_floats, parse_integers, without_exponents
-from towpath.values.types import TYPES, Spelling, is_native, standard, type_name
+from towpath.values.types import TYPES, Spelling, is_native, is_native_number, standard, type_name
 
 _TRUE = ["true", "t", "yes", "y", "on", "1"]
 _FALSE = ["false", "f", "no", "n", "off", "0"]
@@ -31,14 +31,14 @@ def convert(values: pa.Array, target: pa.DataType, spelling: Spelling) -> tuple[
         return pa.nulls(len(values), target), _NO_ROWS
     if getattr(target, "unit", "us") != "us":
         return _coarser(values, target, spelling)
-    is_number = is_native(values.type) and values.type.type_name.startswith("numeric")
+    is_numeric = is_native_number(values.type)
     values = standardised(values)
     if values.type == target:
         return values, _NO_ROWS
     text = as_text(values)
     if is_native(target) or target == pa.string():
         return text.cast(target), _lost(values, text)
-    if is_number or values.type != pa.string():
+    if is_numeric or values.type != pa.string():
         text, spelling = _respelt(values, text, target, spelling)
     if (converted := _quickly(text, target, spelling)) is not None:
         return converted, _lost(values, converted)

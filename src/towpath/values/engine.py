@@ -19,14 +19,16 @@ def _calculator() -> Any:
     return duckdb.connect(config={"autoinstall_known_extensions": False, "enable_external_access": False})
 
 
-def evaluate(expression: str, rows: pa.Table, timezone: str = "UTC") -> pa.Array:
-    """One value for each row, in order."""
+def evaluate(expression: str, rows: pa.Table, timezone: str = "UTC", *, is_users: bool = False) -> pa.Array:
+    """One value for each row, in order. A user's expression is first shown to neither make nor combine rows."""
     import duckdb
 
     with _calculator().cursor() as cursor:
         cursor.execute("SET TimeZone = ?", [timezone])
         cursor.register("given", rows)
         try:
+            if is_users:  # DuckDB binds no such function in a WHERE clause, whatever it is called
+                cursor.execute(f"DESCRIBE SELECT 1 FROM given WHERE ({expression}) IS NULL").fetchall()
             return whole(cursor.sql(f"SELECT {expression} FROM given").to_arrow_table().column(0))
         except (duckdb.Error, pa.ArrowException, OSError) as error:  # Arrow relays what fails while it streams
             raise EvaluationError(str(error).split("\n\nLINE ")[0]) from None

@@ -53,6 +53,11 @@ def is_number(type: pa.DataType) -> bool:
     return bool(type == NUMBER or pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_decimal(type))
 
 
+def is_native_number(type: pa.DataType) -> bool:
+    """Whether it is a database's own type of exact numbers, too wide for a decimal of ours or of no stated size."""
+    return is_native(type) and bool(re.fullmatch(r"numeric(\(.*\))?|BIGNUM", type.type_name))
+
+
 def portable(type: pa.DataType) -> pa.DataType:
     """Outside a database, its own types are text."""
     return pa.string() if is_native(type) and type != NUMBER else type

@@ -1,0 +1,47 @@
+"""Columns that have their types already, converted to those of an existing table. Each function is like `convert`."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from towpath.values.arrays import Numbers, flags, joined, plain
+from towpath.values.convert import as_text, convert, standardised
+from towpath.values.types import Spelling, is_native, is_native_number, is_number
+
+_NO_TEXT = re.compile(r"(numeric|money|smallint|integer|bigint|real|double|boolean|date|time|timestamp|BIGNUM)\b")
+
+
+def convert_from_file(values: pa.Array, target: pa.DataType, timezone: str) -> tuple[pa.Array, Numbers]:
+    """Text may be in any usual spelling. But a code such as 01067, in a column declared as text, is no number."""
+    converted, misfits = convert(values, target, Spelling(timezone=timezone))
+    if values.type == pa.string() and (is_number(target) or is_native_number(target)):
+        misfits = np.union1d(misfits, np.flatnonzero(flags(pc.match_substring_regex(values, r"^\s*[-+]?0\d"))))
+    return converted, misfits
+
+
+def convert_from_database(values: pa.Array, target: pa.DataType, timezone: str = "UTC") -> tuple[pa.Array, Numbers]:
+    """Text fits only if it reads back the same: 10115 fits an integer, but 01067 does not, nor `no` a boolean."""
+    converted, misfits = convert(values, target, Spelling(timezone=timezone))
+    is_text = values.type == pa.string() or (is_native(values.type) and not _NO_TEXT.match(values.type.type_name))
+    if not is_text or values.type == target or not len(values):
+        return converted, misfits
+    text = plain(values)
+    if is_native_number(target):  # which keeps the decimals that it is given
+        is_same = pc.match_substring_regex(text, r"^(-?(0|[1-9]\d*)(\.\d+)?|NaN|-?Infinity)$")
+    elif pa.types.is_temporal(target):
+        is_same = pc.equal(_one_iso_spelling(text), _one_iso_spelling(as_text(standardised(converted))))
+    elif is_number(target) or target == pa.bool_():
+        back = as_text(standardised(converted))
+        is_same = pc.equal(text, back)
+        if pa.types.is_floating(target):  # a whole one is written with or without its point
+            is_same = pc.or_(is_same, pc.equal(text, joined(back, ".0")))
+    else:
+        is_same = converted.is_valid()
+    return converted, np.flatnonzero(flags(text.is_valid()) & ~flags(is_same))
+
+
+def _one_iso_spelling(text: pa.Array) -> pa.Array:
+    text = pc.replace_substring_regex(pc.replace_substring(text, "T", " "), r"\+00(:00)?$", "Z")
+    return pc.replace_substring_regex(text, r"(?:\.0*|(\.\d*[1-9])0*)(Z?)$", r"\1\2")

@@ -1,0 +1,113 @@
+"""A merge neither folds different rows into one, nor gives an old row a twin."""
+
+import sys
+
+import pytest
+
+SOURCES = pytest.mark.parametrize("origin", ["postgres", "mariadb", "duckdb", "redshift"], indirect=True)
+TENANTS = "SELECT * FROM (VALUES (1, 7, 'a'), (1, 8, 'b'), (2, 7, 'c')) AS t(tenant, id, v)"
+
+
+@pytest.mark.destinations
+def test_part_of_a_key_is_refused_and_either_remedy_works(project, origin, warehouse, slack):
+    project.copy(origin, TENANTS, "merge", {"key": "id"}, alert="alerts")
+    assert "the query, rows 1 and 3: they differ" in (said := project.fail()) and "Their key is 7" in said
+    assert warehouse.columns() == [] and "Their key" not in slack.texts[0]
+    project.copy(origin, TENANTS, "merge", {"key": "id", "order_by": "tenant"})
+    assert project.run().counts == (3, 2, 0, 1)
+    project.copy(origin, TENANTS, "merge", {"key": ["tenant", "id"]})
+    project.run()
+    assert warehouse.rows("v") == [("a",), ("b",), ("c",)]
+
+
+@pytest.mark.parametrize(
+    ("query", "order_by", "values"),
+    [
+        (f"{TENANTS} ORDER BY tenant DESC", [], ["a", "b"]),
+        (f"{TENANTS} ORDER BY id", [], None),
+        (f"{TENANTS} UNION ALL VALUES (2, 7, 'c')", ["tenant"], ["b", "c"]),
+        (f"{TENANTS} UNION ALL VALUES (1, 7, 'loses anyway')", ["tenant"], ["b", "c"]),
+        (f"{TENANTS} UNION ALL VALUES (2, 7, 'tie')", ["tenant"], None),
+    ],
+)
+def test_only_a_choice_that_nothing_decides_is_refused(project, origin, warehouse, query, order_by, values):
+    project.copy(origin, query, "merge", {"key": "id", "order_by": order_by})
+    if values:
+        project.run()
+        assert warehouse.rows("v") == [(value,) for value in values]
+    else:
+        assert "`destination.order_by`" in project.fail()
+
+
+@SOURCES
+def test_rows_that_a_cursor_reads_in_different_runs_collide_too(project, origin, warehouse):
+    origin.sql("CREATE TABLE {s}.t (tenant int, id int, n int)")
+    origin.sql("INSERT INTO {s}.t VALUES (1, 7, 1), (1, 8, 5000)")
+    source = {"table": "{s}.t", "cursor": "n"}
+    project.copy(origin, source, "merge", {"key": "k"}, filters=[{"rename": {"id": "k"}}])
+    project.run()
+    origin.sql("INSERT INTO {s}.t VALUES (2, 7, 5001)")
+    assert "they differ" in project.fail()
+    project.copy(origin, source, "merge", {"key": ["tenant", "k"]}, filters=[{"rename": {"id": "k"}}])
+    project.run()
+    assert warehouse.rows("n, tenant") == [(1, 1), (5000, 1), (5001, 2)]
+
+
+@pytest.mark.parametrize(
+    ("key", "filters"),
+    [
+        ("id", [{"hash": {"columns": "id", "key": "pepper"}}]),
+        ("id", [{"add": {"id": "'eu-' || id"}}]),
+        ("id", [{"rename": {"id": "old", "v": "id"}}]),
+        (["region", "id"], [{"add": {"region": "'eu'"}}]),
+    ],
+)
+def test_keys_that_would_change_ask_for_a_full_refresh(project, origin, warehouse, key, filters):
+    origin.sql("CREATE TABLE {s}.t AS SELECT g::text AS id, 'v' || g AS v, g AS n FROM generate_series(1, 3) g")
+    project.add_blocks(pepper={"type": "secret", "value": "key"})
+    source = {"table": "{s}.t", "cursor": "n"}
+    project.copy(origin, source, "merge", {"key": "id"})
+    project.run()
+    before = warehouse.rows()
+    project.copy(origin, source, "merge", {"key": key, "new_columns": "add"}, filters=filters)
+    assert "`destination.key`" in (said := project.fail()) and "Run with --full-refresh" in said
+    assert warehouse.rows() == before
+    project.run("--full-refresh")
+    assert (project.run().state, len(warehouse.rows())) == ("nothing-new", 3)
+
+
+def test_a_key_column_that_the_source_renamed_is_the_same_key(project, origin, warehouse):
+    project.copy(origin, "SELECT 1 AS id, 'a' AS v", "merge", {"key": "id"})
+    project.run()
+    project.copy(origin, "SELECT 1 AS uid, 'b' AS v", "merge", {"key": "id"}, filters=[{"rename": {"uid": "id"}}])
+    project.run()
+    assert warehouse.rows() == [(1, "b")]
+
+
+def test_edited_python_counts_only_if_it_changes_the_key(project, warehouse):
+    def edit(change):
+        sys.modules.pop("own_step", None)
+        code = f"import towpath\n@towpath.python_filter\ndef step(frame):\n    return frame.assign({change})\n"
+        project.write("own_step.py", code)
+        project.land(**{f"f{len(change)}": "1,a"})
+
+    project.pipeline("merge", {"key": "id"}, filters=[{"python": "own_step:step"}])
+    for change in ("v='x'", "v='xyz'"):
+        edit(change)
+        project.run()
+    edit("id=frame.id + 100")
+    assert "`destination.key`" in project.fail()
+    assert warehouse.rows() == [(1, "xyz")]
+
+
+def test_a_narrower_key_that_the_tables_rows_repeat_is_refused(project, warehouse):
+    project.pipeline("merge", {"key": ["id", "v"]})
+    project.land(a="1,a\n1,b")
+    project.run()
+    (project.folder / "landing/a.csv").unlink()
+    project.pipeline("merge", {"key": "id"})
+    project.land(b="1,c")
+    assert "NULL or repeated" in (said := project.fail()) and "Run with --full-refresh" not in said
+    warehouse.sql("DELETE FROM {s}.t")
+    project.run("--full-refresh")
+    assert warehouse.rows() == [(1, "c")]

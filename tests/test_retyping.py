@@ -1,0 +1,59 @@
+"""Text enters a column of another type only if it is the same value there."""
+
+import sqlite3
+
+import pytest
+
+
+@pytest.mark.destinations("duckdb", "postgres")
+@pytest.mark.parametrize(
+    ("type", "fits", "misfits"),
+    [
+        ("bigint", ["10115", "-5"], ["01067", "1.0", " 1", "+1", ""]),
+        ("boolean", ["true"], ["no", "1"]),
+        ("numeric(9,2)", ["1.50"], ["1.5", "01.50"]),
+        ("float8", ["0.1", "2", "2.0"], ["1.10", "1e3"]),
+        ("date", ["2026-01-05"], ["20260105"]),
+        ("timestamp", ["2026-01-05 10:00:00", "2026-01-05T10:00:00.50"], ["2026-01-05"]),
+        ("timestamptz", ["2026-01-05 10:00:00+00", "2026-01-05T10:00:00Z"], ["2026-01-05 10:00:00"]),
+    ],
+)
+def test_a_databases_text_must_read_back_the_same(project, origin, warehouse, type, fits, misfits):
+    warehouse.create(f"v {type}")
+    project.copy(origin, f"SELECT unnest(ARRAY{fits}) AS v")
+    assert project.run().counts[1] == len(fits)
+    for text in misfits:
+        project.copy(origin, f"SELECT unnest(ARRAY{[fits[0], text]}::varchar[]) AS v")
+        assert "row 2, column `v`" in project.fail()
+    project.copy(origin, f"SELECT '{misfits[0]}' AS v", filters=[{"add": {"v": f"TRY_CAST(v AS {type})"}}])
+    assert project.run().counts[1] == 1
+
+
+@pytest.mark.destinations("postgres")
+def test_a_code_is_no_number_of_any_size_or_from_any_source(project, origin, warehouse):
+    warehouse.create("id int, v numeric")
+    project.copy(origin, "SELECT '01067'::char(5) AS v")
+    assert "column `v`" in project.fail()
+    project.pipeline()
+    project.land(a="1,0.5\n2,01067")
+    assert "a.csv, line 3, column `v`" in project.fail()
+
+
+def test_text_after_the_rows_that_gave_the_types_is_not_parsed(project, warehouse):
+    with sqlite3.connect("app.db") as connection:
+        connection.execute("CREATE TABLE t (v)")
+        connection.executemany("INSERT INTO t VALUES (?)", [*([n] for n in range(10_001)), ["1,500"]])
+    project.add_blocks(app={"type": "sqlalchemy-connector", "connection_info": "sqlite:///app.db"})
+    project.pipeline(flow="copy-query", source={"database": "app", "table": "t"}, columns=None)
+    assert "t, row 10002, column `v`" in project.fail()
+    source = {"database": "app", "query": "SELECT CAST(v AS TEXT) AS v FROM t"}
+    project.pipeline(flow="copy-query", source=source, columns=None)
+    project.run()
+    assert ("1,500",) in warehouse.rows()
+
+
+def test_a_number_of_no_stated_size_is_offered_a_remedy_that_works(project, origin, warehouse):
+    project.copy(origin, "SELECT 1::numeric / 3 AS v")
+    assert "a cast in `source.query`" in (said := project.fail()) and "filter" not in said
+    project.copy(origin, "SELECT (1::numeric / 3)::numeric(9,4) AS v")
+    assert project.run().counts[1] == 1
