@@ -81,6 +81,12 @@ def mariadb_port(tmp_path_factory):
         yield port
 
 
+@pytest.fixture(scope="session")
+def mysql_port(tmp_path_factory):
+    with servers.mysql_server(tmp_path_factory.mktemp("mysql")) as port:
+        yield port
+
+
 @pytest.fixture
 def postgres(postgres_port):
     return warehouses.Postgres(postgres_port)
@@ -89,6 +95,11 @@ def postgres(postgres_port):
 @pytest.fixture
 def mariadb(mariadb_port):
     return warehouses.MariaDb(mariadb_port)
+
+
+@pytest.fixture
+def mysql(mysql_port):
+    return warehouses.MariaDb(mysql_port)
 
 
 @pytest.fixture
@@ -157,7 +168,22 @@ def project(tmp_path, monkeypatch, prefect_api, warehouse, slack):
     return Project(tmp_path, warehouse, slack.url + "/hook-secret")
 
 
+def _with_mysql(names, cases):
+    """The arguments of a `parametrize`, with a heavy case on MySQL for each case whose origin is MariaDB."""
+    cases = list(cases)
+    listed = names.replace(" ", "").split(",") if isinstance(names, str) else list(names)
+    if "origin" in listed:
+        for case in list(cases):
+            given = dict(zip(listed, getattr(case, "values", case if len(listed) > 1 else [case]), strict=True))
+            if given["origin"] == "mariadb":
+                cases.append(pytest.param(*(given | {"origin": "mysql"}).values(), marks=pytest.mark.heavy))
+    return names, cases
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc):
+    parametrize = metafunc.parametrize  # which pytest's own hook then calls for each mark
+    metafunc.parametrize = lambda names, cases, **options: parametrize(*_with_mysql(names, cases), **options)
     if marker := metafunc.definition.get_closest_marker("destinations"):
         metafunc.parametrize("warehouse", marker.args or DESTINATIONS, indirect=True)
 
@@ -168,7 +194,9 @@ def pytest_make_parametrize_id(val, argname):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--heavy", action="store_true", help="also run the slow tests: Kubernetes, the browser, faults")
+    parser.addoption(
+        "--heavy", action="store_true", help="also run the slow tests: Kubernetes, MySQL, the browser, faults"
+    )
 
 
 @pytest.hookimpl(tryfirst=True)

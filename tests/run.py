@@ -13,7 +13,10 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 BIGQUERY = VENV / "bigquery-emulator"
 BIGQUERY_PACKAGES = ["local-bigquery==0.3.2", "duckdb==1.5.5", "duckdb-extension-ducklake==1.5.5"]
-KUBERNETES = VENV / "kubernetes"
+CONDA_PACKAGES = {
+    "kubernetes/bin/kube-apiserver": ["kubernetes-server", "kubernetes-client", "etcd"],
+    "mysql/bin/mysqld": ["mysql-server=8.4"],
+}
 DATAFORM_CORES = ["2.9.0", "3.0.62"]
 PACKAGES = {"initdb": ["postgresql"], "mariadbd": ["mariadb-server-core", "mariadb-client-core"]}
 
@@ -64,12 +67,16 @@ def install_debian_packages(packages):
         run(*apt, "install", "--yes", "--no-install-recommends", *missing)
 
 
-def install_kubernetes():
-    if not (KUBERNETES / "bin/kube-apiserver").exists():
-        if not (conda := next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)):
-            sys.exit("The heavy tests take Kubernetes from conda-forge. Install micromamba, and run this again.")
-        packages = ["kubernetes-server", "kubernetes-client", "etcd"]
-        run(conda, "create", "--yes", "--quiet", "--prefix", KUBERNETES, "--channel", "conda-forge", *packages)
+def install_conda_packages():
+    """Each set of packages gets an environment of its own under .venv."""
+    for program, packages in CONDA_PACKAGES.items():
+        if not (VENV / program).exists():
+            if not (conda := next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)):
+                sys.exit(
+                    f"The heavy tests take {packages[0]} from conda-forge. Install micromamba, and run this again."
+                )
+            prefix = (VENV / program).parents[1]
+            run(conda, "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", *packages)
 
 
 if __name__ == "__main__":
@@ -78,7 +85,7 @@ if __name__ == "__main__":
     install_debian_packages(PACKAGES)
     if "--heavy" in sys.argv:
         install_debian_packages({"chromium": ["chromium"]})
-        install_kubernetes()
+        install_conda_packages()
     install_dataform_cores()
     install_bigquery_emulator()
     os.chdir(ROOT)

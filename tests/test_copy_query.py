@@ -133,7 +133,7 @@ def test_a_demand_for_tls_is_not_dropped(project, origin, option):
         ("duckdb", "'infinity'::timestamp"),
         ("duckdb", "'24:00:00'::time"),
         ("duckdb", "['nan'::double]"),
-        ("mariadb", "CAST('0000-00-00' AS date)"),
+        ("mariadb", "CAST('0000-01-01' AS date)"),
         ("mariadb", "CAST('100:00:00' AS time)"),
     ],
     indirect=["origin"],

@@ -1,5 +1,6 @@
 """Real servers and emulators, on loopback. One that cannot start fails the tests that need it."""
 
+import datetime as dt
 import os
 import shutil
 import signal
@@ -10,9 +11,11 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 BIN = Path(sys.executable).parent
 BIGQUERY_ENVIRONMENT = Path(sys.prefix) / "bigquery-emulator"
+MYSQLD = Path(sys.prefix) / "mysql/bin/mysqld"
 OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "DO_NOT_TRACK": "1",
@@ -64,7 +67,8 @@ def serving(command, port, folder, env=None, user=None, stop=signal.SIGTERM):
         )
 
     def listening():
-        assert process.poll() is None, f"{command[0]} stopped: {log.read_text()[-2000:]}"
+        status = process.poll()
+        assert status is None, f"{command[0]} stopped: {log.read_text()[-2000:]}"
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -128,14 +132,44 @@ def postgres_server(*settings):
             yield port
 
 
+def _toronto_time_zone():
+    """The SQL that teaches MySQL one zone with daylight saving, from 2020 on."""
+    zone, start = ZoneInfo("America/Toronto"), int(dt.datetime(2020, 1, 1, tzinfo=dt.UTC).timestamp())
+    changes, was_summer = [], False
+    for second in range(start, 2**31, 3600):
+        if (is_summer := bool(dt.datetime.fromtimestamp(second, zone).dst())) != was_summer:
+            changes.append(f"(1, {second}, {int(is_summer)})")
+        was_summer = is_summer
+    return [
+        "INSERT INTO mysql.time_zone VALUES (1, 'N')",
+        "INSERT INTO mysql.time_zone_name VALUES ('America/Toronto', 1)",
+        "INSERT INTO mysql.time_zone_transition_type VALUES (1, 0, -18000, 0, 'EST'), (1, 1, -14400, 1, 'EDT')",
+        f"INSERT INTO mysql.time_zone_transition VALUES {', '.join(changes)}",
+    ]
+
+
 @contextmanager
-def mariadb_server(folder):
+def _mysql_family_server(folder, install, start, *settings):
     """Gives its port. The user etl signs in with PASSWORD."""
     port = free_port()
-    options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M"]
-    options += ["--user=root"] * (os.geteuid() == 0)
-    subprocess.run([program("mariadb-install-db"), *options, "--skip-test-db"], check=True, capture_output=True)
-    (folder / "start.sql").write_text(f"GRANT ALL ON *.* TO etl@'%' IDENTIFIED BY '{PASSWORD}';\n")
+    options = ["--no-defaults", f"--datadir={folder}/data", *settings]
+    if os.geteuid() == 0:
+        options.append("--user=root")
+    subprocess.run([install[0], *options, *install[1:]], check=True, capture_output=True)
+    script = [f"CREATE USER etl@'%' IDENTIFIED BY '{PASSWORD}'", "GRANT ALL ON *.* TO etl@'%'", *_toronto_time_zone()]
+    (folder / "start.sql").write_text("".join(f"{each};\n" for each in script))
     options += [f"--init-file={folder}/start.sql", "--bind-address=127.0.0.1", f"--port={port}", "--socket=socket"]
-    with serving([program("mariadbd"), *options, "--skip-name-resolve"], port, folder):
+    with serving([start, *options, "--skip-name-resolve"], port, folder):
         yield port
+
+
+def mariadb_server(folder):
+    install = [program("mariadb-install-db"), "--skip-test-db"]
+    return _mysql_family_server(folder, install, program("mariadbd"), "--innodb-log-file-size=4M")
+
+
+def mysql_server(folder):
+    assert MYSQLD.exists(), "MySQL is not installed: run python3 tests/run.py --heavy"
+    settings = ["--mysqlx=OFF", "--skip-log-bin", "--performance-schema=OFF", "--innodb-redo-log-capacity=8M"]
+    settings += ["--tls-version="]  # as MariaDB's has no TLS
+    return _mysql_family_server(folder, [MYSQLD, "--initialize-insecure"], MYSQLD, *settings)

@@ -125,7 +125,7 @@ class Redshift(Postgres):
 
 
 class MariaDb(Warehouse):
-    """A source only."""
+    """MariaDB or MySQL, as a source only."""
 
     types = {"text": "text", "float": "double"}
 

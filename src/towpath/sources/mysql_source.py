@@ -9,32 +9,41 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pymysql
-from pymysql.constants import FIELD_TYPE, FLAG
+from pymysql.constants import FIELD_TYPE
 from pymysql.converters import encoders
 
 from towpath.errors import ConfigError, DataError, TransientError
 from towpath.sources.base import Bound, Result, Snapshot
+from towpath.sources.mysql_columns import (
+    Guard,
+    arrow_type,
+    exactly,
+    lost_character_guard,
+    may_lose_characters,
+    quote,
+    repeated_hour_guard,
+)
 from towpath.sources.mysql_wire import batches
 from towpath.sources.statements import is_ordered_without_limit
-from towpath.values.types import TYPES, decimal
 
-_BINARY = 63
 _PASSING = {1040, 1053, 1205, 1213, 1317, 1927, 2003, 2006, 2013, 2055}
 _ABOUT_THE_STATEMENT = {1044, 1046, 1049, 1052, 1054, 1060, 1064, 1142, 1143, 1146, 1305, 1792}  # these quote no cell
 _UNKNOWN_ZONE = 1298
-_TYPES = {
-    **dict.fromkeys([FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.LONG], TYPES["integer"]),
-    FIELD_TYPE.LONGLONG: TYPES["integer"],
-    FIELD_TYPE.YEAR: TYPES["integer"],
-    FIELD_TYPE.FLOAT: pa.float32(),
-    FIELD_TYPE.DOUBLE: TYPES["float"],
-    FIELD_TYPE.DATE: TYPES["date"],
-    FIELD_TYPE.TIME: TYPES["time"],
-    FIELD_TYPE.DATETIME: TYPES["datetime"],
-    FIELD_TYPE.TIMESTAMP: TYPES["timestamp"],
-    FIELD_TYPE.JSON: TYPES["json"],
-    FIELD_TYPE.NULL: TYPES["string"],
+_CUT_SHORT = {  # warnings, and the setting that each is about
+    1260: "max_allowed_packet",  # which limits GROUP_CONCAT on MariaDB
+    1301: "max_allowed_packet",
+    1931: "max_recursive_iterations",
 }
+_SETTINGS = (
+    "net_write_timeout = 3600",  # it waits on the destination
+    "character_set_results = utf8mb4",
+    f"sql_select_limit = {2**64 - 1}",
+    f"group_concat_max_len = {2**30 - 1}",
+)
+# Under these modes, MySQL copies a TIMESTAMP into a temporary table by way of local time.
+_DATE_MODES = ("NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ALLOW_INVALID_DATES", "TRADITIONAL")
+_OPEN, _CLOSE = "/* towpath: begin */", "/* towpath: end */"
+_NO_LIMIT = f"LIMIT {2**63 - 1}"
 
 
 @contextmanager
@@ -85,19 +94,77 @@ class MySqlSnapshot(Snapshot):
     def __init__(self, connection: Any, timezone: str) -> None:
         super().__init__(timezone)
         self._cursor = connection.cursor()
+        self._is_mariadb = "MariaDB" in connection.server_version
+        self._offset = _fixed_offset(timezone)
+        self._tables: dict[str, str] = {}  # by the query that reads the whole of each
         with _errors("Starting to read"):
-            self._set_zone()
-            self._cursor.execute("SET net_write_timeout = 3600")  # it waits on the destination
+            self._cursor.execute(f"SET {', '.join(_SETTINGS)}")
+            with suppress(pymysql.OperationalError):  # MySQL 8 asks for a privilege
+                self._cursor.execute("SET max_error_count = 65535")
+            self._modes: list[str] = self._rows("SELECT @@sql_mode")[0][0].split(",")
             self._cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             self._cursor.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT")
 
-    def _set_zone(self) -> None:
-        """By its offset where that has been the same since 1990, since many servers know no zone by name."""
-        now = dt.datetime.now(ZoneInfo(self.timezone))
-        offsets = {(now - dt.timedelta(days)).isoformat()[-6:] for days in range(0, (now.year - 1989) * 365, 30)}
-        self._offset = offsets.pop() if len(offsets) == 1 else None
+    def quote(self, name: str) -> str:
+        return quote(name)
+
+    def table(self, name: str) -> str:
+        quoted = super().table(name)
+        self._tables[f"SELECT * FROM {quoted}"] = name
+        return quoted
+
+    def nested(self, sql: str) -> str:
+        """MySQL ignores a subquery's order unless it has a limit. The comments let `read` find the innermost query."""
+        is_ordered = "order" in sql.lower() and is_ordered_without_limit(sql, self.dialect)
+        return super().nested(f"{_OPEN}{sql}\n{_CLOSE} {_NO_LIMIT if is_ordered else ''}")
+
+    def literal(self, value: Bound) -> str:
+        """MySQL compares instants by their local time, so one in a repeated hour is moved to before that hour.
+
+        That is safe for a cursor: an earlier start reads more rows, and an earlier end saves a lower cursor.
+        """
+        if not (isinstance(value, dt.datetime) and value.tzinfo):
+            return super().literal(value)
+        instant = value.astimezone(dt.UTC)
+        while _is_repeated(instant.astimezone(ZoneInfo(self.timezone))):
+            instant -= dt.timedelta(minutes=1)
+        return f"CONVERT_TZ('{instant.replace(tzinfo=None)}', '+00:00', @@time_zone)"
+
+    def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
+        source = sql.rpartition(_OPEN)[2].partition(f"\n{_CLOSE}")[0]  # without what a cursor has put around it
+        with _errors(f"Reading {label}"):
+            *schema, table = self._tables.get(source, "").split(".")
+            is_table = bool(table) and self._is_base_table(".".join(schema), table)
+            offset = "+00:00" if is_table else self._offset  # a table, unlike a view, has no SQL to see the zone
+            zone, modes = offset or self.timezone, self._modes
+            self._set_session(zone, modes)
+            if is_table:
+                sql = sql.replace(source, self._with_invisible_columns(source))
+            fields = self._fields(sql)
+            guards = [lost_character_guard(each.name) for each in fields if may_lose_characters(each)]
+            rows = self.nested(sql)
+            if not offset and not self._is_mariadb and any(each.type_code == FIELD_TYPE.TIMESTAMP for each in fields):
+                # Only a temporary table gives UNIX_TIMESTAMP the stored instant, and a limit makes MySQL use one.
+                rows = self.nested(f"SELECT * FROM {rows} {_NO_LIMIT}")
+                modes = [each for each in modes if each not in _DATE_MODES]
+                computed = self._computed_timestamps(source)
+                guards += [repeated_hour_guard(each.name) for each in fields if each.name in computed]
+        columns = pa.schema([(each.name, arrow_type(each)) for each in fields])
+        selected = [exactly(each, offset) for each in fields]
+        if guards:
+            cases = (f"WHEN {guard.condition} THEN {number}" for number, guard in enumerate(guards))
+            selected.append(f"CASE {' '.join(cases)} END")
+        if selected != list(map(quote, columns.names)):
+            sql = f"SELECT {', '.join(selected)} FROM {rows}"
+        return Result(columns, self._batches(sql, label, guards, zone, modes))
+
+    def _rows(self, sql: str, *values: str) -> list[list[str]]:
+        self._cursor.execute(sql, values or None)
+        return [[(value or b"").decode(errors="replace") for value in row] for row in self._cursor.fetchall()]
+
+    def _set_session(self, zone: str, modes: Sequence[str]) -> None:
         try:
-            self._cursor.execute(f"SET time_zone = '{self._offset or self.timezone}'")
+            self._rows("SET time_zone = %s, sql_mode = %s", zone, ",".join(modes))
         except pymysql.Error as error:
             if error.args[0] != _UNKNOWN_ZONE:
                 raise
@@ -105,57 +172,67 @@ class MySqlSnapshot(Snapshot):
                 f"MySQL does not know the zone {self.timezone}. Load its time zone tables, or set `timezone: UTC`."
             ) from None
 
-    def quote(self, name: str) -> str:
-        return "`" + name.replace("`", "``") + "`"
+    def _fields(self, sql: str) -> list[Any]:
+        """Describe the query's columns, each with the character set that it is stored in."""
+        self._rows("SET character_set_results = NULL")
+        self._rows(f"SELECT * FROM {self.nested(sql)} LIMIT 0")
+        fields = list(self._cursor._result.fields)
+        self._rows("SET character_set_results = utf8mb4")
+        return fields
 
-    def nested(self, sql: str) -> str:
-        """MySQL ignores a subquery's order unless it has a limit."""
-        is_ordered = "order" in sql.lower() and is_ordered_without_limit(sql, self.dialect)
-        return super().nested(f"{sql}\nLIMIT {2**63 - 1}" if is_ordered else sql)
+    def _is_base_table(self, schema: str, name: str) -> bool:
+        where = "table_schema = %s" if schema else "table_schema = DATABASE()"
+        values = [schema, name] if schema else [name]
+        kinds = self._rows(
+            f"SELECT table_type FROM information_schema.tables WHERE {where} AND table_name = %s", *values
+        )
+        return bool(kinds) and not any("VIEW" in kind for (kind,) in kinds)
 
-    def literal(self, value: Bound) -> str:
-        if isinstance(value, dt.datetime) and value.tzinfo:
-            return f"CONVERT_TZ('{value.astimezone(dt.UTC).replace(tzinfo=None)}', '+00:00', @@time_zone)"
-        return super().literal(value)
+    def _with_invisible_columns(self, sql: str) -> str:
+        """`SELECT *` leaves them out. The row id that MySQL adds to a table with no primary key stays out."""
+        found = [(row[0], row[-1]) for row in self._rows(sql.replace("SELECT *", "SHOW COLUMNS", 1))]
+        names = [name for name, extra in found if (name, extra) != ("my_row_id", "auto_increment INVISIBLE")]
+        has_invisible = any("INVISIBLE" in extra for name, extra in found if name in names)
+        return sql.replace("*", ", ".join(map(quote, names)), 1) if has_invisible else sql
 
-    def _fields(self, sql: str, label: str) -> list[Any]:
+    def _computed_timestamps(self, sql: str) -> list[str]:
+        """Name the query's TIMESTAMP columns that do not come straight from a table."""
+        return [
+            each.name
+            for each in self._fields(sql)
+            if each.type_code == FIELD_TYPE.TIMESTAMP
+            and not (each.db and self._is_base_table(each.db.decode(), each.org_table))
+        ]
+
+    def _batches(
+        self, sql: str, label: str, guards: Sequence[Guard], zone: str, modes: Sequence[str]
+    ) -> Generator[Sequence[pa.Array], None, None]:
+        """With guards, the last column has the number of the first that each row fails."""
         with _errors(f"Reading {label}"):
-            self._cursor.execute(f"SELECT * FROM {self.nested(sql)} LIMIT 0")
-            self._cursor.fetchall()
-        return list(self._cursor._result.fields)
-
-    def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
-        fields = self._fields(sql, label)
-        columns = pa.schema([(each.name, _type(each)) for each in fields])
-        selected = list(map(self._exactly, fields))
-        if selected != list(map(self.quote, columns.names)):
-            sql = f"SELECT {', '.join(selected)} FROM {self.nested(sql)}"
-        return Result(columns, self._batches(sql, label))
-
-    def _exactly(self, field: Any) -> str:
-        """As they come, a FLOAT has six digits and a TIMESTAMP no zone."""
-        return {
-            FIELD_TYPE.FLOAT: "{} + 0e0",
-            FIELD_TYPE.BIT: "{} + 0",
-            FIELD_TYPE.TIMESTAMP: (
-                f"CONCAT({{}}, '{self._offset}')"
-                if self._offset
-                else "CONCAT(TIMESTAMP '1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP({}) SECOND, 'Z')"
-            ),
-        }.get(field.type_code, "{}").format(self.quote(field.name))
-
-    def _batches(self, sql: str, label: str) -> Generator[Sequence[pa.Array], None, None]:
-        with _errors(f"Reading {label}"):
+            self._set_session(zone, modes)
             self._cursor.execute(sql)
-            yield from batches(self._cursor.connection)
+            first = 1
+            for arrays in batches(self._cursor.connection):
+                if guards and (failed := arrays.pop()).null_count < len(failed):
+                    row = failed.is_valid().to_pylist().index(True)
+                    guard = guards[int(failed[row].as_py())]
+                    raise DataError(f"{label}, row {first + row}, column `{guard.column}`: {guard.problem}")
+                first += len(arrays[0])
+                yield arrays
+            for _, code, text in self._rows("SHOW WARNINGS"):
+                if setting := _CUT_SHORT.get(int(code)):
+                    raise DataError(
+                        f"MySQL cut the result of {label} short (warning {code}). Raise `{setting}` on the server.",
+                        text,
+                    )
 
 
-def _type(field: Any) -> pa.DataType:
-    is_unsigned = bool(field.flags & FLAG.UNSIGNED)
-    if field.type_code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
-        return decimal(max(field.length - bool(field.scale) - (not is_unsigned), field.scale), field.scale)
-    if field.type_code == FIELD_TYPE.BIT:
-        return TYPES["integer"] if field.length < 64 else decimal(20, 0)
-    if field.type_code == FIELD_TYPE.LONGLONG and is_unsigned:
-        return decimal(20, 0)
-    return _TYPES.get(field.type_code) or TYPES["bytes" if field.charsetnr == _BINARY else "string"]
+def _fixed_offset(timezone: str) -> str | None:
+    """The zone's offset, if that has been the same since 1990. Many servers know no zone by name."""
+    now = dt.datetime.now(ZoneInfo(timezone))
+    offsets = {(now - dt.timedelta(days)).isoformat()[-6:] for days in range(0, (now.year - 1989) * 365, 30)}
+    return offsets.pop() if len(offsets) == 1 else None
+
+
+def _is_repeated(local: dt.datetime) -> bool:
+    return local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
