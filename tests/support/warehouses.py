@@ -127,7 +127,7 @@ class Redshift(Postgres):
 
 
 class MariaDb(Warehouse):
-    """A source only."""
+    """MariaDB or MySQL, as a source only."""
 
     types = {"text": "text", "float": "double"}
 
