@@ -80,7 +80,8 @@ def test_an_edit_to_what_a_python_filter_imports_starts_it_over(project, origin,
     fill(origin)
     project.write(
         "tagging.py",
-        "import towpath\nfrom tags import TAG\n@towpath.python_filter\ndef step(frame):\n    return frame.assign(v=TAG)\n",
+        "import towpath\nfrom tags import TAG\n"
+        "@towpath.python_filter\ndef step(frame):\n    return frame.assign(v=TAG)\n",
     )
     project.copy(origin, BY_N, *MERGE, filters=[{"python": "tagging:step"}])
     for tag in ("old", "newer"):
@@ -211,3 +212,14 @@ def test_two_files_of_one_name_have_a_cursor_each(project, warehouse, kind):
         )
         project.run()
     assert warehouse.rows() == [(1,), (9000,)]
+
+
+@pytest.mark.parametrize("origin", ["mariadb"], indirect=True)
+def test_mysql_needs_no_more_than_select(project, origin):
+    fill(origin)
+    origin.sql(f"CREATE USER {{s}} IDENTIFIED BY '{servers.PASSWORD}'")
+    origin.sql("INSERT INTO mysql.db (Host, Db, User, Select_priv) VALUES ('%', '{s}', '{s}', 'Y')")
+    origin.sql("FLUSH PRIVILEGES")
+    origin.block["connection_info"] |= {"username": origin.schema, "database": origin.schema}
+    project.copy(origin, BY_N, *MERGE)
+    assert [project.run().counts[0] for _ in range(2)] == [9, 2]

@@ -30,10 +30,12 @@ def test_the_offered_sql_removes_them_where_a_full_refresh_cannot(project, wareh
     project.pipeline("append", filters=[step])
     assert "`v`, but its clear values remain in 1 row" in project.fail()  # though there is nothing new
     project.land(b="2,PRIVATE")
-    assert "--full-refresh" not in (said := project.fail())
+    said = project.fail()
+    assert "--full-refresh" not in said
     assert len(warehouse.rows()) == 1
     warehouse.sql(offered_sql(said)[0])
-    assert "1 kept bad row" in (said := project.fail())
+    said = project.fail()
+    assert "1 kept bad row" in said
     warehouse.sql(offered_sql(said)[0])
     project.run()
     assert len(warehouse.rows()) == 2 and "PRIVATE" not in str([warehouse.rows(), warehouse.state("rejects", "*")])

@@ -43,7 +43,7 @@ def test_a_policy_in_the_source_fails_until_it_is_accepted_or_bypassed(project, 
 @pytest.mark.parametrize("origin", ["bigquery"], indirect=True)
 def test_a_row_access_policy_in_bigquery_fails_until_it_is_accepted(project, origin):
     def with_policy(request):
-        status, body, headers = forward(request, origin.proxy.url)
+        status, body, _ = forward(request, origin.proxy.url)
         if "statistics" in (job := json.loads(body)):
             job["statistics"]["rowLevelSecurityStatistics"] = {"rowLevelSecurityApplied": True}
         return status, job, {}

@@ -57,3 +57,11 @@ def test_a_number_of_no_stated_size_is_offered_a_remedy_that_works(project, orig
     assert "a cast in `source.query`" in (said := project.fail()) and "filter" not in said
     project.copy(origin, "SELECT (1::numeric / 3)::numeric(9,4) AS v")
     assert project.run().counts[1] == 1
+
+
+@pytest.mark.destinations
+@pytest.mark.parametrize("origin", ["duckdb"], indirect=True)
+def test_narrow_numbers_fit_every_destination(project, origin, warehouse):
+    project.copy(origin, "SELECT 1::TINYINT AS a, 2::SMALLINT AS b, 3::INTEGER AS c, 4::UTINYINT AS d, 0.5::FLOAT AS e")
+    project.run()
+    assert warehouse.rows() == [(1, 2, 3, 4, 0.5)]

@@ -115,7 +115,7 @@ def bigquery_server(folder, project):
 
 
 @contextmanager
-def postgres_server(*settings):
+def postgres_server(*settings, standby_of=None):
     """Gives its port. The user postgres signs in with PASSWORD."""
     port, programs = free_port(), program("initdb").resolve().parent
     user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
@@ -124,7 +124,11 @@ def postgres_server(*settings):
         if user:
             shutil.chown(folder, user)
         options = ["-U", "postgres", "-A", "md5", "--pwfile=password", "-E", "UTF8", "--no-locale", "--no-sync"]
-        subprocess.run([programs / "initdb", *options, "data"], cwd=folder, user=user, check=True, capture_output=True)
+        make = [programs / "initdb", *options, "data"]
+        if standby_of:
+            primary = f"host=127.0.0.1 port={standby_of} user=postgres password={PASSWORD}"
+            make = [programs / "pg_basebackup", "-d", primary, "-D", "data", "-R", "-c", "fast", "--no-sync"]
+        subprocess.run(make, cwd=folder, user=user, check=True, capture_output=True)
         command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
         with serving([*command, *(f"--{each}" for each in settings)], port, folder, user=user, stop=signal.SIGINT):
             ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]

@@ -18,6 +18,7 @@ from towpath.databases.bigquery_types import arrow_type, fits_bigquery, from_sta
 from towpath.errors import DataError, StalePlanError, listed
 from towpath.google_errors import google_errors
 from towpath.values.names import fold
+from towpath.values.types import standard
 
 
 class BigQuery:
@@ -124,6 +125,8 @@ class BigQuerySession:
         return self.jobs.rows(sql)
 
     def new_column(self, name: str, type: pa.DataType) -> TableColumn:
+        if pa.types.is_integer(type) or pa.types.is_floating(type):  # it has one size of each
+            type = standard(type)
         return usual_column(name, type if fits_bigquery(type) else pa.string())
 
     def create(self, columns: pa.Schema) -> None:

@@ -53,6 +53,8 @@ def sql_type(type: pa.DataType) -> str:
         return f"numeric({type.precision},{type.scale})"
     if is_native(type):
         return str(type.type_name) if is_native(type, "postgres") else "text"
+    if type == pa.int8():
+        return "smallint"
     return next(name for name, known in _TYPES.items() if known == type)
 
 

@@ -84,8 +84,8 @@ class Feeds:
     def refuse_other_keys(self, session: Session, loaded: Sequence[TableColumn]) -> None:
         """For a merge into old rows, each of which would get a twin under its new key."""
         spelt = {fold(each.name): each.name for each in self._record.table.columns} if self._record.table else {}
-        in_source = self._filters.inputs | {fold(each.name) for each in loaded}
-        remedy = "undo the edit. To start over without the old rows, delete them and run with --full-refresh."
+        in_source = self._filters.inputs if self._filters.steps else {fold(each.name) for each in loaded}
+        remedy = "undo the edit, or delete the table's rows and then refresh it in full."
         for name in self._key:
             before, now = self._before.get(name), self._now(name)
             if name not in spelt or (before and _gives_other_values(before, now, in_source)):

@@ -26,10 +26,15 @@ from towpath.sources.mysql_columns import (
 )
 from towpath.sources.mysql_wire import batches
 from towpath.sources.statements import is_ordered_without_limit
+from towpath.sources.transactions import open_around
 
 _PASSING = {1040, 1053, 1205, 1213, 1317, 1927, 2003, 2006, 2013, 2055}
 _ABOUT_THE_STATEMENT = {1044, 1046, 1049, 1052, 1054, 1060, 1064, 1142, 1143, 1146, 1305, 1792}  # these quote no cell
 _UNKNOWN_ZONE = 1298
+_NO_PRIVILEGE = 1227
+_OPEN_TRANSACTIONS = """
+SELECT CONCAT(trx_mysql_thread_id, '/', trx_started), trx_rows_modified > 0
+FROM information_schema.innodb_trx WHERE trx_mysql_thread_id <> CONNECTION_ID()"""
 _CUT_SHORT = {  # warnings, and the setting that each is about
     1260: "max_allowed_packet",  # which limits GROUP_CONCAT on MariaDB
     1301: "max_allowed_packet",
@@ -53,7 +58,7 @@ def _errors(doing: str) -> Iterator[None]:
         yield
     except pymysql.Error as error:
         code, text = [*error.args, "", ""][:2]
-        if "SSL" in str(text) or code in (1045, 1130, 1698, 3159):
+        if (code not in _ABOUT_THE_STATEMENT and "SSL" in str(text)) or code in (1045, 1130, 1698, 3159):
             raise DataError(f"{doing} was refused. Check its block's login and TLS options.", str(text)) from None
         if code in _PASSING or isinstance(error, pymysql.InterfaceError):
             raise TransientError(f"{doing} failed: the connection to MySQL broke (error {code}).", str(text)) from None
@@ -82,7 +87,7 @@ class MySqlSource:
             except (TypeError, ValueError, OSError) as error:
                 raise ConfigError(f"{doing}: its block has an option that cannot be used.", str(error)) from None
         try:
-            yield MySqlSnapshot(connection, options.timezone)
+            yield MySqlSnapshot(connection, options)
         finally:
             if unread := connection._result:
                 unread.unbuffered_active = False  # or PyMySQL reads the rest of the rows, however many
@@ -93,19 +98,34 @@ class MySqlSource:
 class MySqlSnapshot(Snapshot):
     dialect = "mysql"
 
-    def __init__(self, connection: Any, timezone: str) -> None:
-        super().__init__(timezone)
+    def __init__(self, connection: Any, options: SnapshotOptions) -> None:
+        super().__init__(options.timezone)
         self._cursor = connection.cursor()
         self._is_mariadb = "MariaDB" in connection.server_version
-        self._offset = _fixed_offset(timezone)
+        self._offset = _fixed_offset(self.timezone)
         self._tables: dict[str, str] = {}  # by the query that reads the whole of each
         with _errors("Starting to read"):
             self._cursor.execute(f"SET {', '.join(_SETTINGS)}")
             with suppress(pymysql.OperationalError):  # MySQL 8 asks for a privilege
                 self._cursor.execute("SET max_error_count = 65535")
             self._modes: list[str] = self._rows("SELECT @@sql_mode")[0][0].split(",")
-            self._cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            self._cursor.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT")
+            if options.lists_transactions:
+                self.open_transactions = open_around(self._other_transactions, self._begin)
+            else:
+                self._begin()
+
+    def _begin(self) -> None:
+        self._cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        self._cursor.execute("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT")
+
+    def _other_transactions(self) -> dict[str, bool]:
+        """Only a login with the PROCESS privilege is shown any."""
+        try:
+            return {name: has_written == "1" for name, has_written in self._rows(_OPEN_TRANSACTIONS)}
+        except pymysql.Error as error:
+            if error.args[0] != _NO_PRIVILEGE:
+                raise
+            return {}
 
     def quote(self, name: str) -> str:
         return quote(name)

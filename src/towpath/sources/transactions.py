@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-_LINGER_SECONDS = 0.3
+LINGER_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def open_around(look: Callable[[], Mapping[str, bool]], take_snapshot: Callable[
     """`look` names the source's other open transactions, each with whether it has written anything."""
     before = first = look()
     if first:
-        time.sleep(_LINGER_SECONDS)
+        time.sleep(LINGER_SECONDS)
         before = look()
     take_snapshot()
     after = look()
