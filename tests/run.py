@@ -62,7 +62,8 @@ def install_debian_packages(packages):
     if missing := [name for program, names in packages.items() if not find_program(program) for name in names]:
         if not shutil.which("apt-get"):
             sys.exit(f"Install {', '.join(missing)}, for instance from conda-forge, and run this again.")
-        apt = [*["sudo"] * (os.geteuid() != 0), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+        sudo = [] if os.geteuid() == 0 else ["sudo"]
+        apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
         run(*apt, "update")
         run(*apt, "install", "--yes", "--no-install-recommends", *missing)
 

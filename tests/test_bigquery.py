@@ -194,3 +194,63 @@ def test_a_name_that_bigquery_refuses_is_named_before_any_upload(project, wareho
     project.write("landing/a.csv", "price (yen)\n1\n")
     assert "price (yen)" in project.fail()
     assert not any(map(is_upload, warehouse.proxy.requests))
+
+
+def test_a_models_partition_expiry_follows_its_edits(project, warehouse):
+    def model(expiry, checks=""):
+        config = f'config {{ type: "table", bigquery: {{ partitionBy: "day", {expiry} }}, {checks} }}'
+        rows = "SELECT age, DATE_SUB(CURRENT_DATE(), INTERVAL age DAY) AS day FROM UNNEST([0, 20, 200]) AS age"
+        project.models(t=f"{config}\n{rows}")
+
+    for expiry, kept in [("partitionExpirationDays: 10", 1), ("partitionExpirationDays: 100", 2), ("", 3)]:
+        model(expiry)
+        project.run()
+        assert len(warehouse.rows()) == kept
+    assert sum(" COPY " in sql for sql in warehouse.proxy.queries) == 1
+    model("partitionExpirationDays: 10", 'assertions: { rowConditions: ["age < 0"] }')
+    project.fail()
+    assert len(warehouse.rows()) == 3
+
+
+def test_what_a_model_no_longer_gives_is_removed(project, warehouse):
+    more = """{ friendly_name: "'Ours'", expiration_timestamp: "TIMESTAMP '2999-01-01'" }"""
+    config = 'description: "Ours", columns: { a: "A", b: "B" }, '
+    config += 'bigquery: { labels: { x: "1", y: "2" }, additionalOptions: %s }'
+    for each in (config % more, 'columns: { b: "B" }, bigquery: { labels: { y: "2" } }'):
+        project.models(t=f'config {{ type: "table", {each} }}\nSELECT 1 AS a, 2 AS b')
+        project.run()
+    table = warehouse.client.get_table(warehouse.table)
+    assert (table.description, table.friendly_name, table.expires, table.labels) == (None, None, None, {"y": "2"})
+    assert [field.description or None for field in table.schema] == [None, "B"]
+
+
+def test_a_materialized_view_is_rebuilt_only_when_its_base_was_replaced(project, warehouse):
+    view = 'config { type: "view", materialized: true }\nSELECT SUM(n) AS n FROM ${ref("base")}'
+    created = []
+    for columns in ("1 AS n", "2 AS n", "3 AS n, 4 AS more"):
+        project.models(base=f'config {{ type: "table" }}\nSELECT {columns}', t=view)
+        project.run()
+        created.append(warehouse.client.get_table(warehouse.table).created)
+    assert created[0] == created[1] < warehouse.client.get_table(f"{warehouse.schema}.base").created < created[2]
+
+
+def test_a_models_table_is_known_by_any_spelling_of_its_name(project, warehouse):
+    post = "post_operations { UPDATE {s}.t SET n = n * 10, v = '${self()}' WHERE TRUE }"
+    project.models(t=f"config {{ type: 'table' }}\nSELECT 1 AS n, '' AS v\n{post}")
+    project.run()
+    assert warehouse.rows() == [(10, f"`{warehouse.table}`")]
+    project.models(t=f"config {{ type: 'table' }}\nSELECT n + 1 AS n, v FROM `{PROJECT}.{{s}}.t`")
+    project.run()
+    assert warehouse.rows("n") == [(11,)]
+
+
+def test_an_increment_does_not_swap_the_fields_of_a_struct(project, warehouse, monkeypatch):
+    monkeypatch.setattr("support.google_cloud.analyse", lambda *_: None)  # its catalog holds no STRUCT
+    model = 'config { type: "incremental" }\nSELECT STRUCT(%s) AS place'
+    project.models(t=model % "1 AS x, 2 AS y")
+    project.run()
+    project.run()
+    project.models(t=model % "4 AS y, 3 AS x")
+    assert "the fields of `place`" in project.fail()
+    project.run("--full-refresh")
+    assert warehouse.rows("place.x, place.y") == [(3, 4)]

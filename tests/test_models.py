@@ -1,11 +1,18 @@
 """What models do on every database that runs them."""
 
+import datetime as dt
 import shutil
 
 import pytest
 
 from support.project import ROOT
 from towpath.cli import samples
+from towpath.config.build_models import BuildModels
+from towpath.databases.duckdb_file import DuckDbFile
+from towpath.databases.duckdb_session import DuckDb
+from towpath.errors import DataError
+from towpath.publishing.delivery import Origin
+from towpath.tasks.models import Project
 
 BOTH = pytest.mark.destinations("duckdb", "bigquery")
 GUARDED = 'config { type: "%s", assertions: { nonNull: ["v"], uniqueKey: ["id"] } %s }\n'
@@ -158,3 +165,102 @@ def test_operations_variables_and_descriptions(project, warehouse):
 def test_connect_builds_nothing(project, warehouse):
     project.models(t='config { type: "table" }\nSELECT 1 AS n')
     assert (project.towpath("check", "--connect", "--blocks", "blocks.yaml").err, warehouse.columns()) == ("", [])
+
+
+def incremental(config, query):
+    return f'config {{ type: "incremental", {config} }}\n{query}'
+
+
+@BOTH
+def test_a_key_is_never_null_or_repeated(project, warehouse):
+    rows = "SELECT 1 AS a, %s AS b FROM UNNEST([%s]) AS b"
+    for before in ([], [(1, 0), (1, 1)]):
+        for query, words in [
+            (rows % ("b", "1, NULL"), "`b`, of its uniqueKey, is NULL"),
+            (rows % ("b", "1, 1"), "repeat"),
+        ]:
+            project.models(t=incremental('uniqueKey: ["a", "b"]', query))
+            assert words in project.fail()
+            assert (sorted(warehouse.rows()) if warehouse.columns() else []) == before
+        project.models(t=incremental('uniqueKey: ["a", "b"]', rows % ("COALESCE(b, 0)", "1, NULL")))
+        project.run()
+    assert sorted(warehouse.rows()) == [(1, 0), (1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("key", "words"), [('"a"', "several rows for 1 value"), ('"a", "b", "c"', "has a NULL in 2 rows")]
+)
+def test_an_edited_key_must_fit_the_rows_in_the_table(project, warehouse, key, words):
+    project.models(t=incremental('uniqueKey: ["a", "b"]', "SELECT 1 AS a, b FROM UNNEST([1, 2]) AS b"))
+    project.run()
+    project.models(t=incremental(f'uniqueKey: [{key}], onSchemaChange: "EXTEND"', "SELECT 1 AS a, 2 AS b, 3 AS c"))
+    assert words in project.fail()
+    assert sorted(warehouse.rows()) == [(1, 1), (1, 2)]
+    project.run("--full-refresh")
+    project.run()
+    assert warehouse.rows() == [(1, 2, 3)]
+
+
+@BOTH
+def test_a_partition_filter_may_name_its_column_often(project, warehouse):
+    within = "day < DATE '2026-01-02' OR `day` + INTERVAL 1 DAY > '2026-01-02' AND DATAFORM_DEST.day < '2026-02-01'"
+    config = f'uniqueKey: ["id"], bigquery: {{ partitionBy: "day", updatePartitionFilter: "{within}" }}'
+    for ids, value in [("1, 2", "old"), ("1, 3", "new")]:
+        query = f"SELECT id, DATE '2026-01-02' AS day, '{value}' AS v FROM UNNEST([{ids}]) AS id"
+        project.models(t=incremental(config, query))
+        project.run()
+    assert warehouse.rows("id, v") == [(1, "new"), (2, "old"), (3, "new")]
+
+
+@BOTH
+def test_the_null_partition_is_overwritten_too(project, warehouse):
+    config = 'incrementalStrategy: "INSERT_OVERWRITE", bigquery: { partitionBy: "day" }'
+    for id, day in [(1, "NULL"), (2, "NULL"), (3, "'2026-01-02'")]:
+        project.models(t=incremental(config, f"SELECT {id} AS id, CAST({day} AS DATE) AS day"))
+        project.run()
+    assert warehouse.rows("id") == [(2,), (3,)]
+
+
+@pytest.mark.parametrize(
+    ("first", "exact", "rounded"), [("0.5", "1 / 4", "1 / 3"), ("1 / 2", "123456789.12", "9007199254740993")]
+)
+def test_an_increment_is_not_rounded_into_its_column(project, warehouse, first, exact, rounded):
+    for value in (first, exact):
+        project.models(t=incremental("", f"SELECT {value} AS v"))
+        project.run()
+    project.models(t=incremental("", f"SELECT {rounded} AS v"))
+    assert "would be rounded in 1 row" in project.fail()
+    assert len(warehouse.rows()) == 2
+    project.run("--full-refresh")
+    assert warehouse.rows() == warehouse.sql(f"SELECT {rounded}")
+
+
+def test_a_view_cannot_use_a_variable(project, warehouse):
+    model = 'config { type: "%s" }\npre_operations { DECLARE mark INT64 DEFAULT 2 }\nSELECT mark + 1 AS n'
+    project.models(t=model % "view")
+    assert "the variable `mark`" in project.fail()
+    project.models(t=model % "table")
+    project.run()
+    assert warehouse.rows() == [(3,)]
+
+
+def test_a_retry_rebuilds_what_it_can_and_appends_nothing_twice(project, warehouse):
+    """As Retry in the UI does, each attempt runs the flow afresh under one run's id."""
+
+    def attempt(**definitions):
+        project.models(**definitions)
+        pipeline = BuildModels(name="job", flow="build-models", project="models", database="warehouse")
+        compiled = Project(pipeline, today := dt.date.today())
+        builder = compiled.builder(DuckDb(DuckDbFile(warehouse.path)), Origin("job", "one-run", today))
+        for step in compiled.steps:
+            builder.run(step)
+
+    warehouse.create("n BIGINT")
+    attempt(a='config { type: "table" }\nSELECT * FROM {s}.t', b=incremental("", "SELECT 1 AS n"))
+    warehouse.sql("INSERT INTO {s}.t VALUES (7)")
+    attempt()
+    assert warehouse.sql("SELECT * FROM {s}.a, {s}.b") == [(7, 1)]
+    with pytest.raises(DataError, match="edited since"):
+        attempt(b=incremental("", "SELECT 2 AS n"))
+    project.run("--full-refresh")
+    assert warehouse.sql("SELECT * FROM {s}.b") == [(2,)]

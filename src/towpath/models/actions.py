@@ -1,5 +1,6 @@
 """The actions of a compiled graph."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,6 +31,19 @@ class Action:
     def sql(self) -> str:
         """Its name as `ref()` and `self()` spell it."""
         return f"`{_name(self.target)}`"
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes when this action, or one that it depends on, is edited."""
+        actions, seen = [self], {self}
+        for action in actions:  # which grows
+            actions += [each for each in action.needs if each not in seen]
+            seen.update(action.needs)
+        return hashlib.sha256("".join(each._own_digest for each in actions).encode()).hexdigest()
+
+    @cached_property
+    def _own_digest(self) -> str:
+        return hashlib.sha256(repr(self.given).encode()).hexdigest()
 
     @property
     def file(self) -> str:

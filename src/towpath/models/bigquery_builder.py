@@ -14,17 +14,17 @@ from towpath.databases.bigquery_types import quote
 from towpath.errors import DataError, TowpathError, TransientError
 from towpath.models.actions import Action
 from towpath.models.assertions import checks_of
-from towpath.models.bigquery_layout import describe, has_layout_of, layout, options
+from towpath.models.bigquery_layout import field_names, has_layout_of, layout
+from towpath.models.bigquery_options import DEFINITION, describe, lengthen_partition_expiry, options, reset_options
 from towpath.models.builder import Builder
 from towpath.models.builds import STAGE, Build
-from towpath.models.scripts import changes_rows_of, lasts_a_session, statements
+from towpath.models.scripts import changes_rows_of, lasts_a_session, mentions, renamed, statements
 from towpath.models.selection import Step
 from towpath.publishing import record as records
 from towpath.publishing.delivery import Origin
 from towpath.values.names import fold
 
 _EXPIRY = "OPTIONS(expiration_timestamp = TIMESTAMP_ADD(CURRENT_TIMESTAMP(), INTERVAL 2 DAY))"
-_DEFINITION = "towpath_definition"  # a label
 
 
 class BigQueryBuilder(Builder):
@@ -61,10 +61,10 @@ class BigQueryBuilder(Builder):
             if not self._has_swept:
                 self._has_swept = True
                 session.staging.sweep()
-            load_id = self.origin.load_id(session.key)
-            latest, old = records.read_latest(session, load_id), session.get("table", session.table)
-            mark = f"being replaced by {load_id}"
-            is_table = bool(old and old.table_type == "TABLE") and latest.fingerprint != mark
+            latest, old = self._latest(session, model), session.get("table", session.table)
+            mark = f"being replaced by {self.origin.load_id(session.key)}"
+            is_ours = latest.fingerprint == mark or (latest.own and latest.since == latest.version)
+            is_table = bool(old and old.table_type == "TABLE") and not is_ours  # or it would count as an increment
             build = Build.of(model, is_a_table_now=is_table, full_refresh=self.origin.full_refresh)
             work = _Work(session, build, step.gate, old, latest.version, (self.origin.pipeline, mark))
             with session.jobs.in_one_session() if build.before or build.after else nullcontext():
@@ -73,9 +73,9 @@ class BigQueryBuilder(Builder):
                 else:
                     with work.never_twice():
                         rows = work.up_to_the_commit()
-                        self._record(session, work.version, rows, resets=not build.is_incremental)
+                        self._record(session, build, work.version, rows)
                         work.commit()
-                    counts = records.read_latest(session, load_id).own
+                    counts = records.read_latest(session, self._load_id(session, model)).own
                 work.finish()
             return counts.written if counts else 0
 
@@ -111,6 +111,8 @@ class _Work:
         self._old = old
         self.version = version
         self._first, self._before, self._after, self._last = build.around_the_transaction()
+        if self._model.kind == "view":  # which is made outside any transaction
+            self._after, self._last = [], self._after + self._last
         self._added: list[str] = []
         self._dropped: list[str] = []
         self._mark = mark
@@ -152,8 +154,8 @@ class _Work:
         session, model = self._session, self._model
         try:
             _run(session, [f"ALTER TABLE {model.sql} DROP COLUMN {quote(name)}" for name in self._dropped])
-            if model.kind != "view" and not self._build.is_incremental and options(model):
-                session.jobs.query(f"ALTER TABLE {model.sql} SET {options(model)}")
+            if not self._build.is_incremental and (model.kind != "view" or model.given.get("materialized")):
+                reset_options(session, model)
             _run(session, self._last)
             describe(session, model)
             for assertion in self._gate:
@@ -174,11 +176,14 @@ class _Work:
     def _check(self, table: str, columns: Sequence[str] = ()) -> None:
         """The post-operations and the assertions, on `table` in the model's place."""
         for sql in self._after:
-            self._session.execute(sql.replace(self._model.sql, table))
+            self._session.execute(renamed(self._model.sql, sql, table))
+        if not self._build.is_incremental:
+            for check in self._build.key_checks(table):
+                self._session.refuse(*check)
         for assertion in self._gate:
             checks = checks_of(assertion, self._model, lambda sql: ";\n".join(self._build.unpublished(sql, columns)))
             for count, refusal in checks:
-                self._session.refuse(count.replace(self._model.sql, table), refusal)
+                self._session.refuse(renamed(self._model.sql, count, table), refusal)
 
     def _begin(self, before: Sequence[str]) -> None:
         records.begin_at(self._session, self.version)
@@ -189,7 +194,14 @@ class _Work:
         session, build, old = self._session, self._build, self._session.get("table", self._session.table)
         names = [field.name for field in old.schema]
         follows_query = self._model.given.get("onSchemaChange", "IGNORE") != "IGNORE"
-        fields = self._empty_likeness()[1].schema if follows_query else old.schema
+        structs = {fold(field.name): field_names(field) for field in old.schema if field.fields}
+        fields = self._empty_likeness()[1].schema if follows_query or structs else old.schema
+        for field in fields:  # BigQuery fills a STRUCT by position, whatever its fields are called
+            if field.fields and structs.get(fold(field.name), field_names(field)) != field_names(field):
+                raise DataError(
+                    f"the fields of `{field.name}` have other names, or another order, in {self._model} than in its "
+                    "query. Name and order them as in the table, or run with --full-refresh."
+                )
         change = build.column_change(names, [field.name for field in fields])
         if change.added:
             old.schema = [*old.schema, *(field for field in fields if field.name in change.added)]
@@ -197,9 +209,9 @@ class _Work:
         self._added, self._dropped = change.added, change.dropped
         self._begin(self._before)
         session.execute(f"CREATE TEMP TABLE {STAGE} AS {build.query}")
-        for check in build.refusals():
+        for check in build.merge_checks(change):
             session.refuse(*check)
-        for sql in build.additions(change.loaded):
+        for sql in build.additions(change):
             session.execute(sql)
         self._check(self._model.sql, [name for name in change.loaded if fold(name) in map(fold, names)])
         return f"(SELECT COUNT(*) FROM {STAGE})"
@@ -209,9 +221,10 @@ class _Work:
         aside, new = self._empty_likeness()
         if (
             has_layout_of(self._old, new, columns=True)
-            and model.sql not in query
+            and not mentions(model.sql, query)
             and not self._old.require_partition_filter
         ):
+            lengthen_partition_expiry(session, model, self._old)
             self._begin(self._before)
             session.clear(model.sql)
             session.execute(f"INSERT INTO {model.sql} {query}")
@@ -250,7 +263,6 @@ class _Work:
 
     def _view(self) -> str:
         session, model, query = self._session, self._model, self._build.query
-        self._last, self._after = self._after + self._last, []
         if self._gate:
             aside = quote(session.staging.reserve())
             session.jobs.query(f"CREATE VIEW {aside} {_EXPIRY} AS {query}")
@@ -260,17 +272,23 @@ class _Work:
         kind = "MATERIALIZED VIEW" if model.given.get("materialized") else "VIEW"
         statement = f"CREATE OR REPLACE {kind} {model.sql} {layout(model)} {options(model)} AS {query}"
         digest = hashlib.sha256(statement.encode()).hexdigest()[:32]
-        if (
-            kind == "VIEW" or not self._old or self._old.labels.get(_DEFINITION) != digest
-        ):  # or it would be worked out anew
+        if kind == "VIEW" or not self._is_up_to_date(digest):
             self._make_way(can_be_replaced=bool(self._old and self._old.table_type == kind.replace(" ", "_")))
             session.jobs.query(statement)
             if kind != "VIEW":
                 made = session.get("table", session.table)
-                made.labels = {_DEFINITION: digest}
+                made.labels = {DEFINITION: digest}
                 session.update(made, ["labels"])
         self._begin([])
         return "0"
+
+    def _is_up_to_date(self, digest: str) -> bool:
+        """A materialized view stops working once a table that it reads is replaced. A dry run names those for free."""
+        if not self._old or self._old.labels.get(DEFINITION) != digest:
+            return False
+        names = self._session.jobs.query(self._build.query, dry_run=True).referenced_tables
+        bases = [self._session.get("table", str(name)) for name in names]
+        return all(base and base.created <= self._old.created for base in bases)
 
     def _make_way(self, *, can_be_replaced: bool) -> None:
         """BigQuery replaces nothing by something of another kind or partitioning."""

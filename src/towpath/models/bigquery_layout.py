@@ -1,28 +1,18 @@
-"""A BigQuery table's partitioning, clustering, options and descriptions, as a model gives them."""
+"""A BigQuery table's partitioning, clustering and columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from google.cloud.bigquery import SchemaField
 
-from towpath.databases.bigquery_session import BigQuerySession
 from towpath.models.actions import Action
+from towpath.values.names import fold
 
 
 def layout(model: Action) -> str:
     partition, cluster = model.options.get("partitionBy"), ", ".join(model.options.get("clusterBy", []))
-    return f"PARTITION BY {partition} " * bool(partition) + f"CLUSTER BY {cluster}" * bool(cluster)
-
-
-def options(model: Action) -> str:
-    given = model.options
-    settings = {
-        "partition_expiration_days": given.get("partitionBy") and given.get("partitionExpirationDays"),
-        "require_partition_filter": given.get("partitionBy") and given.get("requirePartitionFilter"),
-        **given.get("additionalOptions", {}),
-    }
-    listing = ", ".join(f"{name} = {value}" for name, value in settings.items() if value)
-    return listing and f"OPTIONS({listing})"
+    clauses = {"PARTITION BY": partition, "CLUSTER BY": cluster}
+    return " ".join(f"{words} {value}" for words, value in clauses.items() if value)
 
 
 def has_layout_of(old: Any, new: Any, *, columns: bool) -> bool:
@@ -40,30 +30,6 @@ def _types(fields: Sequence[SchemaField]) -> list[object]:
     ]
 
 
-def describe(session: BigQuerySession, action: Action) -> None:
-    given = action.descriptor
-    labels = {**given.get("bigqueryLabels", {}), **action.options.get("labels", {})}
-    if not (given or labels) or not (table := session.get("table", session.table)):
-        return
-    columns = {tuple(each["path"]): each for each in given.get("columns", [])}
-    changes = {
-        "description": given.get("description"),
-        "labels": labels,
-        "schema": columns and [_described(field.to_api_repr(), (), columns) for field in table.schema],
-    }
-    for name in (changed := [name for name, value in changes.items() if value]):
-        setattr(table, name, changes[name])
-    if changed:
-        session.update(table, changed)
-
-
-def _described(
-    field: dict[str, Any], within: tuple[str, ...], columns: Mapping[tuple[str, ...], Any]
-) -> dict[str, Any]:
-    given = columns.get(path := (*within, field["name"]), {})
-    more = {
-        "description": given.get("description"),
-        "policyTags": given.get("bigqueryPolicyTags") and {"names": given["bigqueryPolicyTags"]},
-        "fields": [_described(each, path, columns) for each in field.get("fields", [])],
-    }
-    return field | {name: value for name, value in more.items() if value}
+def field_names(field: SchemaField) -> list[object]:
+    """The names of a STRUCT's fields, in order and at every depth."""
+    return [(fold(each.name), field_names(each)) for each in field.fields]

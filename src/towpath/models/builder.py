@@ -1,12 +1,15 @@
 """What is the same in running a step on any database."""
 
+import uuid
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from towpath.config.destinations import TableDestination
 from towpath.databases.base import Session, Target
 from towpath.errors import ConfigError, DataError
 from towpath.models.actions import Action
+from towpath.models.builds import Build
 from towpath.models.selection import Step
 from towpath.publishing import record as records
 from towpath.publishing.delivery import Origin
@@ -17,6 +20,7 @@ class Builder(ABC):
     def __init__(self, origin: Origin, location: str | None) -> None:
         self.origin = origin
         self._location = location
+        self._attempt = replace(origin, batch=uuid.uuid4().hex)  # a run that is retried gets a new builder
 
     def held_open(self) -> AbstractContextManager[object]:
         """For the length of the run."""
@@ -54,7 +58,31 @@ class Builder(ABC):
         )
         return Target(str(action), options, project=action.target.get("database"))
 
-    def _record(self, session: Session, version: int, rows: str, *, resets: bool) -> None:
+    def _load_id(self, session: Session, model: Action) -> str:
+        """A retried run builds each model again from today's SQL and data, unless that would append rows twice."""
+        usual = Build.of(model, is_a_table_now=True, full_refresh=self.origin.full_refresh)
+        return (self.origin if usual.appends else self._attempt).load_id(session.key)
+
+    def _latest(self, session: Session, model: Action) -> records.Latest:
+        latest = records.read_latest(session, load_id := self._load_id(session, model))
+        if latest.own:
+            ours = f"destination = {session.literal(session.key)} AND load_id = {session.literal(load_id)}"
+            digest = session.query(f"SELECT fingerprint FROM {session.state('loads')} WHERE {ours}")[0][0]
+            if digest not in ("", model.digest):
+                raise DataError(
+                    f"this run has already added its rows to {model}, but that model or one that it depends on has "
+                    "been edited since. Start a new run with --full-refresh to rebuild it."
+                )
+        return latest
+
+    def _record(self, session: Session, build: Build, version: int, rows: str) -> None:
         """`rows` is SQL."""
-        load_id = self.origin.load_id(session.key)
-        records.add_load(session, version + 1, load_id, self.origin.pipeline, resets=resets, counts=(rows, rows, 0))
+        records.add_load(
+            session,
+            version + 1,
+            self._load_id(session, build.model),
+            self.origin.pipeline,
+            resets=not build.is_incremental,
+            counts=(rows, rows, 0),
+            fingerprint=build.model.digest,
+        )

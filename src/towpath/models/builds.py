@@ -4,10 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import sqlglot
+from sqlglot import exp
+
 from towpath.databases.base import Refusal
-from towpath.errors import DataError, counted, listed
+from towpath.errors import DataError, listed
 from towpath.models.actions import Action
-from towpath.models.scripts import changes_rows_of, fits_a_transaction, lasts_a_session
+from towpath.models.keys import checks_of_new_rows, checks_of_old_rows
+from towpath.models.scripts import changes_rows_of, fits_a_transaction, lasts_a_session, renamed
 from towpath.values.names import fold
 
 STAGE = "towpath_new_rows"
@@ -44,7 +48,14 @@ class Build:
 
     @property
     def _key(self) -> list[str]:
-        return [] if self._overwrites else [f"`{name.strip('`')}`" for name in self.model.given.get("uniqueKey", [])]
+        if self._overwrites or self.model.kind != "incremental":
+            return []
+        return [f"`{name.strip('`')}`" for name in self.model.given.get("uniqueKey", [])]
+
+    @property
+    def appends(self) -> bool:
+        """Whether a second run of this build could add the same rows again."""
+        return self.is_incremental and not self._key and not self._overwrites
 
     @property
     def _overwrites(self) -> bool:
@@ -64,28 +75,35 @@ class Build:
         added = [] if policy == "IGNORE" else added
         return ColumnChange([name for name in old if name not in missing] + added, added, missing)
 
-    def refusals(self) -> Iterator[tuple[str, Refusal]]:
-        """A merge would insert each of several new rows with one key."""
-        if key := self._key:
-            present = " AND ".join(f"{name} IS NOT NULL" for name in key)
-            repeats = f"SELECT 1 AS one FROM {STAGE} WHERE {present} GROUP BY {', '.join(key)} HAVING COUNT(*) > 1"
-            yield (
-                f"SELECT COUNT(*) FROM ({repeats}) AS repeats",
-                lambda keys: DataError(
-                    f"{self.model} was not published: its new rows repeat {counted(keys, 'value')} of its "
-                    f"uniqueKey, {', '.join(key)}."
-                ),
-            )
+    def key_checks(self, rows: str) -> Iterator[tuple[str, Refusal]]:
+        """`rows` names the table that holds the query's result."""
+        if self._key:
+            yield from checks_of_new_rows(self.model, self._key, rows)
 
-    def additions(self, columns: Sequence[str]) -> list[str]:
+    def merge_checks(self, columns: ColumnChange) -> Iterator[tuple[str, Refusal]]:
+        """What must hold before the stage's rows are brought into the table."""
+        yield from self.key_checks(STAGE)
+        if self._key:
+            yield from checks_of_old_rows(self.model, self._key, STAGE, self._scope(columns), self._match(columns))
+
+    def _scope(self, columns: ColumnChange) -> list[str]:
+        """The conditions on the rows that an increment may change."""
+        options = self.model.options
+        scope = [each for each in options.get("incrementalPredicates", []) if each.strip()]
+        if condition := options.get("updatePartitionFilter"):
+            scope.append(_about_the_table(condition, columns.loaded + columns.dropped))
+        return [f"({each})" for each in scope]
+
+    def _match(self, columns: ColumnChange) -> str:
+        same = [f"DATAFORM_DEST.{name} = DATAFORM_SOURCE.{name}" for name in self._key]
+        return " AND ".join(same + self._scope(columns))
+
+    def additions(self, columns: ColumnChange) -> list[str]:
         """The statements that bring the stage's rows into the table. The aliases are those that Dataform documents."""
-        table, options = self.model.sql, self.model.options
-        names = [f"`{name}`" for name in columns]
-        scope = [f"DATAFORM_DEST.{each}" for each in [options.get("updatePartitionFilter")] if each]
-        scope += [f"({each})" for each in options.get("incrementalPredicates", []) if each.strip()]
+        table, names = self.model.sql, [f"`{name}`" for name in columns.loaded]
         insert = f"INSERT INTO {table} ({', '.join(names)}) SELECT {', '.join(names)} FROM {STAGE} AS DATAFORM_SOURCE"
         if self._key:
-            same = " AND ".join([*(f"DATAFORM_DEST.{name} = DATAFORM_SOURCE.{name}" for name in self._key), *scope])
+            same = self._match(columns)
             changes = ", ".join(f"{name} = DATAFORM_SOURCE.{name}" for name in names)
             # In this order, since the update may move a row out of the scope, where it would then seem to be missing.
             return [
@@ -94,8 +112,12 @@ class Build:
             ]
         if not self._overwrites:
             return [insert]
-        touched = f"{options['partitionBy']} IN (SELECT DISTINCT {options['partitionBy']} FROM {STAGE})"
-        return [f"DELETE FROM {table} AS DATAFORM_DEST WHERE {' AND '.join([touched, *scope])}", insert]
+        partition = self.model.options["partitionBy"]
+        touched = (
+            f"({partition} IN (SELECT DISTINCT {partition} FROM {STAGE}) "
+            f"OR ({partition} IS NULL AND EXISTS (SELECT 1 FROM {STAGE} WHERE {partition} IS NULL)))"
+        )
+        return [f"DELETE FROM {table} AS DATAFORM_DEST WHERE {' AND '.join([touched, *self._scope(columns)])}", insert]
 
     def unpublished(self, query: str, columns: Sequence[str] = ()) -> list[str]:
         """A script that runs a query on the rows that the model would have had. `columns` are an incremental's."""
@@ -103,9 +125,9 @@ class Build:
         if self.is_incremental:
             names = ", ".join(f"`{name}`" for name in columns)
             same = " AND ".join(f"old_row.{name} = new_row.{name}" for name in self._key)
-            kept = f" WHERE NOT EXISTS (SELECT 1 FROM ({rows}) AS new_row WHERE {same})" * bool(same)
+            kept = f" WHERE NOT EXISTS (SELECT 1 FROM ({rows}) AS new_row WHERE {same})" if same else ""
             rows = f"SELECT {names} FROM ({rows}) AS new_rows UNION ALL SELECT {names} FROM {table} AS old_row{kept}"
-        return [*filter(lasts_a_session, self.before), query.replace(table, f"({rows})")]
+        return [*filter(lasts_a_session, self.before), renamed(table, query, f"({rows})")]
 
     def around_the_transaction(self) -> tuple[list[str], list[str], list[str], list[str]]:
         """For BigQuery: the pre-operations outside and inside it, and the post-operations inside and outside it."""
@@ -114,3 +136,16 @@ class Build:
         first = max([first, *(at + 1 for at, each in enumerate(before) if not fits_a_transaction(each))])
         last = next((at for at, each in enumerate(after) if not fits_a_transaction(each)), len(after))
         return before[:first], before[first:], after[:last], after[last:]
+
+
+def _about_the_table(condition: str, columns: Sequence[str]) -> str:
+    """Qualify each of the table's columns in an `updatePartitionFilter`, since the new rows have the same names."""
+    try:
+        tree = sqlglot.parse_one(condition, dialect="bigquery")
+    except sqlglot.errors.SqlglotError:
+        return f"DATAFORM_DEST.{condition}"  # as Dataform sends it
+    names = [each.parts[0] for each in tree.find_all(exp.Column) if not each.find_ancestor(exp.Select)]
+    starts = [each.meta["start"] for each in names if fold(each.name) in map(fold, columns) and "start" in each.meta]
+    for start in sorted(starts, reverse=True):
+        condition = f"{condition[:start]}DATAFORM_DEST.{condition[start:]}"
+    return condition

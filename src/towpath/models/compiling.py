@@ -74,7 +74,7 @@ def _texts(folder: Path, prefix: str = "", *, is_package: bool = False) -> Itera
         for name in sorted(each for each in names if each.endswith(_READ) and each[0] != "."):
             path = Path(place, name)
             try:
-                yield f"{prefix}{inside}{'/' * bool(inside)}{name}", path.read_bytes().decode("utf-8-sig")
+                yield prefix + (f"{inside}/{name}" if inside else name), path.read_bytes().decode("utf-8-sig")
             except UnicodeDecodeError:
                 if not is_package:
                     raise ConfigError(f"{path} is not UTF-8 text. Save it with that encoding.") from None

@@ -1,11 +1,12 @@
 """Models on DuckDB. All of a build, DDL included, is one transaction, so its assertions look at the table itself."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
+from towpath.databases.base import Refusal
 from towpath.databases.duckdb_session import DuckDb, DuckDbSession
-from towpath.errors import DataError
+from towpath.errors import DataError, counted
 from towpath.models.actions import Action
 from towpath.models.assertions import checks_of
 from towpath.models.builder import Builder
@@ -29,6 +30,21 @@ def _widened(type: str) -> str:
     return (_NUMERIC if int(size[1]) <= 9 else "DOUBLE") if size else type
 
 
+def _check_fit(session: DuckDbSession, model: Action, name: str, type: str, given: str) -> None:
+    """Refuse new rows whose column, of the type `given`, would not enter the table's column unchanged."""
+    if given == type:
+        return
+    problem, remedy = f"`{name}` is {type} in {model} but {given} in its query", "Cast it, or run with --full-refresh."
+    if given != _widened(type) and (given, _widened(type)) not in _COERCIONS:
+        raise DataError(f"{problem}. {remedy}")
+    # By way of text, which holds a float's shortest digits.
+    back = f"TRY_CAST(TRY_CAST({quoted(name)}::VARCHAR AS {type})::VARCHAR AS {given})"
+    session.refuse(
+        f"SELECT COUNT(*) FROM {STAGE} WHERE {back} IS DISTINCT FROM {quoted(name)}",
+        lambda rows: DataError(f"{problem}, and would be rounded in {counted(rows, 'row')}. {remedy}"),
+    )
+
+
 class _Script:
     def __init__(self, session: DuckDbSession) -> None:
         self.session = session
@@ -49,6 +65,10 @@ class _Script:
             for statement in self.translator.script(script):
                 self.session.execute(statement)
 
+    def refuse(self, checks: Iterable[tuple[str, Refusal]]) -> None:
+        for count, refusal in checks:
+            self.session.refuse(self.translator.query(count), refusal)
+
     def typed(self, query: str) -> str:
         """The query in DuckDB's SQL, with its columns in BigQuery's types."""
         sql = self.translator.query(query)
@@ -66,7 +86,13 @@ class _Script:
         table = self.session.qualified(schema, name)
         if (was := self.session.kind_of(schema, name)) not in (None, kind):
             self.session.execute(f"DROP {was} {table}")
-        self.session.execute(f"CREATE OR REPLACE {kind} {table} AS {self.typed(query)}")
+        sql = self.typed(query)
+        if kind == "VIEW" and (variable := re.search(r"\bgetvariable\('(\w+)'\)", sql, re.IGNORECASE)):
+            raise DataError(
+                f"the view {action} uses the variable `{variable[1]}`, which would be NULL once the run has ended. "
+                "Write its value in the query, or make the model a table."
+            )
+        self.session.execute(f"CREATE OR REPLACE {kind} {table} AS {sql}")
 
     def shown(self, script: Sequence[str]) -> str:
         translator = Translator(lambda _: ())
@@ -99,13 +125,12 @@ class DuckDbBuilder(Builder):
     def _assert(self, assertion: Action) -> None:
         with self._script(assertion) as script:
             script.make(assertion, "VIEW", assertion.query())
-            for count, refusal in checks_of(assertion, None, lambda query: script.shown([query])):
-                script.session.refuse(script.translator.query(count), refusal)
+            script.refuse(checks_of(assertion, None, lambda query: script.shown([query])))
 
     def _build(self, model: Action, step: Step) -> int:
         with self._script(model) as script:
             session = script.session
-            latest = records.read_latest(session, self.origin.load_id(session.key))
+            latest = self._latest(session, model)
             if latest.own:
                 return latest.own.written
             records.begin_at(session, latest.version)
@@ -115,18 +140,17 @@ class DuckDbBuilder(Builder):
             columns = self._add_rows(script, build) if build.is_incremental else []
             if not build.is_incremental:
                 script.make(model, "VIEW" if model.kind == "view" else "TABLE", build.query)
-            counted = STAGE if build.is_incremental else session.table
-            rows = 0 if model.kind == "view" else int(session.query(f"SELECT COUNT(*) FROM {counted}")[0][0])
+            new_rows = STAGE if build.is_incremental else session.table
+            rows = 0 if model.kind == "view" else int(session.query(f"SELECT COUNT(*) FROM {new_rows}")[0][0])
             script.run(build.after)
+            if not build.is_incremental:
+                script.refuse(build.key_checks(model.sql))
             script.translator = Translator(script.columns_of)  # an assertion does not see the model's variables
             for assertion in step.gate:
-                for count, refusal in checks_of(
-                    assertion, model, lambda sql: script.shown(build.unpublished(sql, columns))
-                ):
-                    session.refuse(script.translator.query(count), refusal)
+                script.refuse(checks_of(assertion, model, lambda sql: script.shown(build.unpublished(sql, columns))))
                 script.make(assertion, "VIEW", assertion.query())
             self._describe(script, model)
-            self._record(session, latest.version, str(rows), resets=not build.is_incremental)
+            self._record(session, build, latest.version, str(rows))
             session.commit()
             return rows
 
@@ -137,19 +161,13 @@ class DuckDbBuilder(Builder):
         old, new = script.columns_of(f'"{target["schema"]}"."{target["name"]}"'), script.columns_of(f'"{STAGE}"')
         change, types = build.column_change(list(old), list(new)), {fold(name): type for name, type in new.items()}
         for name, type in old.items():
-            given = types.get(fold(name), type)
-            if given not in (type, _widened(type)) and (given, _widened(type)) not in _COERCIONS:
-                raise DataError(
-                    f"`{name}` is {type} in {build.model} but {given} in its query. "
-                    "Cast it, or run with --full-refresh."
-                )
+            _check_fit(session, build.model, name, type, types.get(fold(name), type))
         for name in change.added:
             session.execute(f"ALTER TABLE {session.table} ADD COLUMN {quoted(name)} {new[name]}")
         for name in change.dropped:
             session.execute(f"ALTER TABLE {session.table} DROP COLUMN {quoted(name)}")
-        for count, refusal in build.refusals():
-            session.refuse(script.translator.query(count), refusal)
-        script.run(build.additions(change.loaded))
+        script.refuse(build.merge_checks(change))
+        script.run(build.additions(change))
         return [name for name in change.loaded if name in old]
 
     def _describe(self, script: _Script, model: Action) -> None:

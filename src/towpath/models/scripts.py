@@ -32,7 +32,9 @@ def _starts(sql: str) -> Iterator[tuple[str, str, int, int]]:
         elif word == "CASE" and before != "END":
             blocks.append("CASE" if is_start else "expression")
         elif (is_start and word in _OPENS) or (word == "BEGIN" and first == "CREATE"):
-            blocks += [word] * (word != "BEGIN" or after not in (";", "TRANSACTION"))
+            is_transaction = word == "BEGIN" and after in (";", "TRANSACTION")
+            if not is_transaction:
+                blocks.append(word)
         if is_start or word == ";":
             first = word
             yield word, after, at, len(blocks)
@@ -66,9 +68,25 @@ def lasts_a_session(statement: str) -> bool:
     return statement.upper().startswith(("DECLARE", "SET", "CREATE TEMP"))
 
 
+def renamed(table: str, sql: str, name: str) -> str:
+    """Put `name` wherever the SQL names the table, quoted or not, and with or without its project.
+
+    `table` is spelt as `self()` gives it. Strings and comments are left alone.
+    """
+    *project, dataset, last = map(re.escape, table.strip("`").split("."))
+    dot, prefix = r"`?\.`?", r"\.".join(project) or r"[\w-]+"
+    spelling = rf"(?<![\w.`-])`?(?:{prefix}{dot})?{dataset}{dot}{last}(?:`|(?![\w-]))"
+    found = re.compile(rf"({spelling})|{_COMMENT}|{_TEXT}|`[^`]*`", re.DOTALL)
+    return found.sub(lambda each: name if each[1] else each[0], sql)
+
+
+def mentions(table: str, sql: str) -> bool:
+    return renamed(table, sql, "") != sql
+
+
 def changes_rows_of(table: str, statement: str) -> bool:
     """`table` is spelt as `self()` gives it."""
-    said = " ".join(words(statement))
+    said = " ".join(words(renamed(table, statement, table)))
     return bool(
         re.search(rf"\b(DELETE( FROM)?|UPDATE|INSERT( INTO)?|MERGE( INTO)?|TRUNCATE TABLE) {re.escape(table)}", said)
     )

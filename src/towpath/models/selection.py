@@ -74,7 +74,7 @@ def _matching(
         found = {each for each in actions if any(fnmatchcase(name, pattern) for name in names(each))}
         found |= {each for each in actions if by_tag and set(pattern.split("+")) <= set(each.tags)}
         if not found:
-            known = sorted({word for each in actions for word in names(each)[:1] + each.tags * by_tag})
+            known = sorted({word for each in actions for word in names(each)[:1] + (each.tags if by_tag else [])})
             raise ConfigError(f"`select.{key}`: `{pattern}` matches no action. {nearest(pattern, known)}")
         matching |= found
     return matching

@@ -71,9 +71,10 @@ def may_lose_characters(field: Any) -> bool:
     if arrow_type(field) != TYPES["string"] or field.charsetnr == _BINARY:
         return False
     try:
-        return charset_by_id(field.charsetnr).name not in _ALWAYS_UNICODE
+        charset: Any = charset_by_id(field.charsetnr)
     except KeyError:
         return True
+    return charset.name not in _ALWAYS_UNICODE
 
 
 def lost_character_guard(column: str) -> Guard:
