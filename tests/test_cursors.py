@@ -120,6 +120,9 @@ def test_a_changed_type_or_a_restored_dump_starts_it_over(project, origin, wareh
     origin.sql("DROP TABLE {s}.t; ALTER TABLE {s}.dump RENAME TO t")
     project.run()
     assert warehouse.rows("min(v)") == [("0",)]
+    origin.sql("TRUNCATE {s}.t; INSERT INTO {s}.t VALUES (1, 1, '!'), (9, 9, '9')")
+    project.run()
+    assert warehouse.rows("min(v)") == [("!",)]
 
 
 def test_a_column_that_was_dropped_from_the_table_is_filled_for_every_row(project, origin, warehouse):

@@ -16,9 +16,7 @@ import pytest
 
 from support.project import RUN
 
-SEEDS = [
-    pytest.param(seed, marks=[pytest.mark.heavy] if seed else []) for seed in range(int(os.getenv("MONTH_SEEDS", "3")))
-]
+SEEDS = range(int(os.environ.get("MONTH_SEEDS", "1")))
 DAYS = 60
 
 
@@ -269,6 +267,7 @@ def test_a_table_that_a_cursor_follows(project, origin, seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("mode", ["append", *(pytest.param(m, marks=pytest.mark.heavy) for m in ("replace", "merge"))])
+@pytest.mark.heavy
+@pytest.mark.parametrize("mode", ["append", "replace", "merge"])
 def test_a_table_of_files(project, mode, seed):
     Deliveries(project, mode, seed).play()

@@ -82,7 +82,7 @@ class Cursor:
         if last.shape != fresh.shape:
             return self._start_over("the pipeline has changed, or a filter's code, a hash key or a date in it", fresh)
         if last.columns != fresh.columns:
-            return self._start_over("the source's columns have changed, or its table was made anew", fresh)
+            return self._start_over("the source's columns have changed, or its table was made anew or rewritten", fresh)
         return last
 
     def _start_over(self, cause: str, fresh: _Position) -> _Position:

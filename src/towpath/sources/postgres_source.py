@@ -39,6 +39,7 @@ FROM pg_catalog.pg_locks LEFT JOIN pg_catalog.pg_stat_activity USING (pid)
 WHERE locktype IN ('virtualxid', 'transactionid') AND mode = 'ExclusiveLock' AND granted
     AND (pid IS NULL OR (pid <> pg_backend_pid() AND datname = current_database() AND usesysid IS NOT NULL))
 GROUP BY 1"""
+_FILES = "SELECT oid, relfilenode FROM pg_catalog.pg_class WHERE relkind = 'r' AND oid = ANY(%s::bigint[]::oid[])"
 _PRIMARY_IDS = """
 SELECT txid_snapshot_xmin(s), txid_snapshot_xmax(s) FROM txid_current_snapshot() AS s WHERE pg_is_in_recovery()"""
 
@@ -156,6 +157,13 @@ class PostgresSnapshot(_LibpqSnapshot):
             sql = f"SELECT {', '.join(selected)} FROM {self.nested(sql)}"
         columns = pa.schema(zip(given.names, types, strict=True))
         return Result(columns, self._batches(sql, label, columns))
+
+    def definitions(self, sql: str, label: str, columns: pa.Schema) -> list[object]:
+        """A table gets a new file when it is truncated and filled again, or rewritten by ALTER TABLE."""
+        found: list[Any] = super().definitions(sql, label, columns)
+        with self._errors(label):
+            files = self._connection.execute(_FILES, [[table for *_, table in found]]).fetchall()
+        return [*found, *files]
 
     def _portable(self, column: pa.Field, as_is: bool) -> tuple[pa.DataType, str]:
         """The type that other databases know it by, and the SQL that gives it so."""
