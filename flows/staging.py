@@ -6,6 +6,7 @@ from pathlib import Path
 from towpath.parsing.parser import Parser
 from towpath.planning.bundles import Plan, as_loaded
 from towpath.publishing.delivery import Publishing
+from towpath.publishing.shards import Shard
 from towpath.tasks.extract import extracted
 from towpath.tasks.files_job import FilesJob
 from towpath.tasks.load import load_all
@@ -20,3 +21,5 @@ def stage_files(
         for bundle in bundles:
             load_all(publication, job.filters, parsed(parser, bundle))
             publication.sources += [as_loaded(job.store, file) for file in bundle.files]
+    if not isinstance(publication, Shard):  # whose parent judges the bad rows of all the shards together
+        parser.finish()

@@ -17,7 +17,7 @@ def screen(job: RouteJob, planned: Plan) -> dict[str, DataError]:
     def fault_in(listed: StoredObject) -> DataError | None:
         with scratch_folder() as folder:
             try:
-                for part in Parser(reading).parts([fetch(job.store, listed, folder)]):
+                for part in Parser(reading, each_file=True).parts([fetch(job.store, listed, folder)]):
                     job.filters.apply(part)
             except DataError as error:
                 return error

@@ -102,7 +102,7 @@ def test_xlsx_as_people_keep_it(tmp_path):
         (parquet_of(id=[1]), "parquet", "the column v"),
         (b"id,v\n", "parquet", "not a whole Parquet file"),
         (b"id,v\n", "xlsx", "not a whole xlsx"),
-        (b'{"other": 1}\n', "jsonl", "none of the keys id, v"),
+        (b'{"other": 1}\n', "jsonl", r"none of the declared keys \(id, v\)"),
         (b'{"id": 1}\n{"v": "\xff"}\n', "jsonl", "line 2: is not utf-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -13,6 +13,7 @@ from towpath.config.copy_query import CopyQuery
 from towpath.config.files import AnyPipeline, find_pipeline, read_pipeline
 from towpath.config.load_files import LoadFiles
 from towpath.config.load_sheet import LoadSheet
+from towpath.config.reading import bad_rows_allowed
 from towpath.config.route_files import RouteFiles
 from towpath.config.routing import Router
 from towpath.errors import ConfigError, DataError, counted, listed
@@ -63,8 +64,8 @@ def main(options: Namespace) -> int:
                     print(f"{step.action.kind} {step}", *(f"if it passes {each}" for each in step.gate), sep="\n  ")
             case LoadSheet():
                 sheet = SheetJob(pipeline, origin, adapters, Occasion())
-                for part in sheet.parts(_lenient(sheet)):
-                    _show(sheet, part, options.rows, pipeline.format.max_bad_rows)
+                for number, part in enumerate(sheet.parts(_lenient(sheet))):
+                    _show(sheet, part, options.rows, pipeline.format.max_bad_rows, is_all=part.last and not number)
             case CopyQuery():
                 for table in pipeline.source.each_table:
                     query = QueryJob(pipeline, table, origin, adapters, Occasion())
@@ -76,7 +77,8 @@ def main(options: Namespace) -> int:
     return 0
 
 
-def _show(job: Job, part: Part, most: int, bad_rows_allowed: int = 0) -> None:
+def _show(job: Job, part: Part, most: int, max_bad_rows: int | str = 0, is_all: bool = False) -> None:
+    """A share of bad rows is judged only if the part `is_all` the rows that the share is of."""
     rows = job.filters.apply(part).rows
     print(
         f"{part.place()}: {counted(part.read, 'row')}{'' if part.last else ' from its start'}, {len(rows):,} to write"
@@ -84,9 +86,11 @@ def _show(job: Job, part: Part, most: int, bad_rows_allowed: int = 0) -> None:
     show_rows(rows[: max(most, 0)])
     if part.ignored:
         print(f"Left out, as not declared: {listed(part.ignored, 30)}")
+    for note in part.notes:
+        print(note)
     for reject in part.rejects[: max(most, 1)]:
         print(reject, file=sys.stderr)
-    if len(part.rejects) > bad_rows_allowed:
+    if len(part.rejects) > bad_rows_allowed(max_bad_rows, part.read if is_all else None):
         raise DataError(f"A run would fail: {counted(len(part.rejects), 'bad row')}, more than `format.max_bad_rows`.")
 
 
@@ -111,7 +115,8 @@ def _show_files(job: FilesJob | RouteJob, found: list[StoredObject], most: int) 
             with closing(Parser(reading, sample=True).parts([fetch(job.store, each, folder)])) as parts:
                 part = next(parts)
             if part.read or each is found[:_MOST_FILES][-1]:
-                _show(job, part, most, job.reading(Record()).format.max_bad_rows)
+                is_all = part.last and (len(found) == 1 or isinstance(job, RouteJob))
+                _show(job, part, most, job.reading(Record()).format.max_bad_rows, is_all)
                 return
 
 

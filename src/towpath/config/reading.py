@@ -2,15 +2,17 @@
 
 import codecs
 import re
+from fractions import Fraction
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from towpath.config.base import Model, Name, OneOrMore, Timezone
-from towpath.errors import nearest
+from towpath.errors import counted, nearest
 from towpath.values.strftime import check_format
 
 TYPE_NAMES = ["string", "integer", "float", "boolean", "date", "time", "datetime", "timestamp", "json", "bytes"]
+MOST_BAD_ROWS = 1_000_000
 _AS_WINDOWS_WRITES = {"shift_jis": "cp932", "euc_kr": "cp949", "utf-8-sig": "utf-8"}
 
 
@@ -22,6 +24,23 @@ def _character(text: str) -> str:
 
 
 Character = Annotated[str, AfterValidator(_character)]
+
+
+def bad_rows_allowed(limit: int | str, read: int | None = None) -> int:
+    """How many bad rows a `max_bad_rows` allows among the rows read, or among any number while that is unknown."""
+    if isinstance(limit, int):
+        return limit
+    share = Fraction(limit.removesuffix("%")) / 100
+    if read is None:
+        return MOST_BAD_ROWS if share else 0
+    return min(MOST_BAD_ROWS, int(share * read))
+
+
+def too_many_bad_rows(limit: int | str, bad: int, read: int) -> str | None:
+    """The sentence that refuses them, if there are more than a `max_bad_rows` allows."""
+    if bad <= bad_rows_allowed(limit, read):
+        return None
+    return f"{counted(bad, 'bad row')} in {read:,} is more than `format.max_bad_rows: {limit}` allows."
 
 
 class Format(Model):
@@ -58,11 +77,20 @@ class Format(Model):
     sheet: str | None = None
     """The sheet of an xlsx file, where several could be meant."""
     total_row: Literal["bad", "keep"] = "bad"
-    """What to make of a last row that says Total and holds only numbers, under a header."""
-    max_bad_rows: int = Field(0, ge=0, le=1_000_000)
-    """Up to this many bad rows in a run are left out and kept in `_towpath.rejects`."""
+    """What to make of a row at the end of a file with a header that says Total and holds only numbers."""
+    max_bad_rows: int | str = 0
+    """Up to this many bad rows in a run, or a share such as `1%`, are left out and kept in `_towpath.rejects`."""
     max_expansion: int = Field(200, ge=1)
     """Refuse a compressed file once it has passed both 256 MiB and this many times its own size."""
+
+    @field_validator("max_bad_rows", mode="before")
+    @classmethod
+    def _count_or_share(cls, limit: object) -> int | str:
+        if (share := re.fullmatch(r"(\d*\.?\d+) ?%", str(limit))) and float(share[1]) <= 100:
+            return f"{share[1]}%"
+        if (count := re.fullmatch(r"\+?(\d+(?:_\d+)*)(?:\.0+)?", str(limit))) and int(count[1]) <= MOST_BAD_ROWS:
+            return int(count[1])
+        raise ValueError(f"`{limit}` is refused: give a number of rows up to {MOST_BAD_ROWS:,}, or a share such as 1%")
 
     @field_validator("encoding")
     @classmethod
@@ -96,6 +124,8 @@ class Column(Model):
     """For a date or time, a strftime format. For bytes, `base64` or `hex`."""
     timezone: Timezone | None = None
     """The zone of timestamps written without an offset. By default the pipeline's."""
+    optional: bool = False
+    """Load NULL where a file lacks the column."""
 
     @field_validator("type")
     @classmethod

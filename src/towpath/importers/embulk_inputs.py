@@ -67,6 +67,8 @@ def files(options: Options, draft: Draft, kind: str, state: Options) -> None:
 def _reading(parser: Options, draft: Draft, format: dict[str, Any], *, stops: bool) -> None:
     if not (columns := declared(parser)):
         parser.refuse("columns", "it is required. `towpath guess` can write them")
+    if format.get("type") == "jsonl":  # Embulk loads NULL for a key that an object lacks
+        columns = [column | {"optional": True} for column in columns]
     if not parser.flag("stop_on_invalid_record", stops):
         format["max_bad_rows"] = _BAD_ROWS
         parser.change(

@@ -11,19 +11,25 @@ from pathlib import Path
 from typing import Any
 
 import charset_normalizer
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from towpath.config.reading import Format
 from towpath.errors import DataError
+from towpath.importers.guessing_names import are_names, distinct
 from towpath.importers.guessing_types import Guess, guess_type
-from towpath.parsing.csv_header import DELIMITERS
+from towpath.parsing.csv_header import DELIMITERS, stated_delimiter
+from towpath.parsing.json_objects import object_in
 from towpath.parsing.layout import Reading
 from towpath.parsing.parser import Parser
-from towpath.parsing.streams import FileError, unpacked
+from towpath.parsing.signatures import binary_problem, markup_problem
+from towpath.parsing.streams import FileError, unpacked, utf8_blocks
+from towpath.parts import Part
 from towpath.stores.base import StoredObject, fetch, file_version
 from towpath.stores.local import LocalStore
 from towpath.values.arrays import whole
+from towpath.values.names import fold, repeated
 from towpath.values.types import Spelling, type_name
 
 _SAMPLE_BLOCKS = 2  # about half a megabyte
@@ -39,11 +45,17 @@ def guess_pipeline(path: Path) -> str:
         format, doubts = _format_of(path)
     except FileError as error:
         raise DataError(f"{path}{error}") from None
-    rows = _sample(path, format | {"header": False})
+    sample = _sample(path, format | {"header": False})
+    rows = sample.rows
     if format.get("type") in (None, "xlsx"):
         names = [(column[0].as_py() or "").strip() for column in rows.columns]
-        if (has_header := _are_names(names, rows[1:])) is False:
+        if (has_header := are_names(names, rows[1:], Spelling(null_values=_NULLS + _MAYBE_NULLS))) is False:
             format["header"], doubts["header"] = False, "its first row looks like data, so name the columns yourself"
+        elif repeated(filter(None, names)):
+            rows = rows[1:].rename_columns(distinct(names))
+            format |= {"header": False, "skip_lines": _last_line_of_header(sample, "type" not in format)}
+            doubts["header"] = "the header has a name twice, so the columns are read by position"
+            doubts["skip_lines"] = "up to and including the header"
         else:
             named = [at for at, name in enumerate(names) if name]
             rows = rows[1:].select(named).rename_columns([names[at] for at in named])
@@ -66,8 +78,10 @@ def guess_pipeline(path: Path) -> str:
     if settings := [_noted(f"  {k}: {_yaml(v)}", doubts.get(k, "")) for k, v in format.items() if v or v is False]:
         lines += ["format:", *settings]
     lines.append(_noted("columns:", doubts.get("columns", "")))
+    optional = _keys_of_some_rows(path, format["encoding"]) if format.get("type") == "jsonl" else set()
     for name, guess in zip(rows.column_names, guesses, strict=True):
         more = f", format: {_yaml(guess.format)}" if guess.format else ""
+        more += ", optional: true" if fold(name) in optional else ""
         lines.append(_noted(f"  - {{name: {_yaml(name)}, type: {_yaml(guess.type)}{more}}}", guess.doubt))
     return "\n".join([*lines, f"destination: {{database: warehouse, table: raw.{stem}, mode: replace}}"])
 
@@ -87,6 +101,8 @@ def _format_of(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
     start = b"".join(islice(unpacked(path, Format()), _SAMPLE_BLOCKS))
     if start.startswith((b"PAR1", b"PK\x03\x04")):
         return {"type": "parquet" if start.startswith(b"PAR1") else "xlsx"}, {}
+    if problem := binary_problem(start) or markup_problem(start):
+        raise FileError(problem)
     if len(start) > 2**19 and b"\0" not in start:  # where it may end within a character
         start = start[: start.rfind(b"\n") + 1]
     if not (found := charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()):
@@ -98,8 +114,13 @@ def _format_of(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
     if re.match(r'\s*\{\s*"', text) or {".jsonl", ".ndjson"} & set(path.suffixes):
         return {"type": "jsonl", "encoding": encoding}, doubts
     lines = text.splitlines(keepends=True)[:200]
-    layouts = [_layout(lines, delimiter) for delimiter in DELIMITERS]
+    if stated := stated_delimiter(lines[0]) if lines else None:
+        lines[0] = "\n"
+    layouts = [_layout(lines, delimiter) for delimiter in stated or DELIMITERS]
     _, delimiter, first = max(layouts, key=lambda each: each[0])
+    if rivals := [other for fit, other, _ in layouts if other != delimiter and fit[0] == max(layouts)[0][0] > 0]:
+        doubts["delimiter"] = f"or {_yaml(rivals[0])}, which splits the rows as evenly"
+    first = 0 if stated and first == 1 else first
     return {"encoding": encoding, "delimiter": delimiter, "skip_lines": first}, doubts | {
         "skip_lines": "a title, it seems"
     }
@@ -110,35 +131,43 @@ def _layout(lines: list[str], delimiter: str) -> tuple[tuple[int, int], str, int
     reader, rows, line = csv.reader(lines, delimiter=delimiter), [], 0
     with suppress(csv.Error):
         for cells in reader:
-            rows += [(line, len(cells), 1 + sum(bool(cell.strip()) for cell in cells[1:]))] * any(cells)
+            if any(cells):
+                rows.append((line, len(cells), 1 + sum(bool(cell.strip()) for cell in cells[1:])))
             line = reader.line_num
     width, count = max(Counter(each[1] for each in rows).items(), key=lambda each: each[::-1], default=(1, 0))
     first = next((at for at, size, filled in rows if size == width and 2 * filled > width), 0)
     return (count * (width > 1), width), delimiter, first
 
 
-def _sample(path: Path, format: dict[str, Any]) -> pa.Table:
+def _sample(path: Path, format: dict[str, Any]) -> Part:
     store, given = LocalStore(path.parent), {key: value for key, value in format.items() if value is not None}
     file = fetch(store, StoredObject(path.name, 0, file_version(path)), path.parent)
     with closing(Parser(Reading(Format(max_bad_rows=100_000, **given)), sample=True).parts([file])) as parts:
-        if not (rows := next(parts).rows).num_columns:
+        if not (part := next(parts)).rows.num_columns:
             raise DataError(f"{path} is empty.")
-    return rows
+    return part
+
+
+def _last_line_of_header(sample: Part, is_text: bool) -> int:
+    """In a text file a name may have line breaks in it."""
+    names = "".join(column[0].as_py() or "" for column in sample.rows.columns)
+    first_line = int(sample.place(0).rpartition(" ")[2])
+    return first_line + (len(re.findall(r"\r\n?|\n", names)) if is_text else 0)
+
+
+def _keys_of_some_rows(path: Path, encoding: str | None) -> set[str]:
+    """The keys that some of the sample's objects have and others lack."""
+    objects = []
+    for line in b"".join(islice(utf8_blocks(path, Format(encoding=encoding or "utf-8")), _SAMPLE_BLOCKS)).splitlines():
+        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+            objects.append(set(map(fold, object_in(line))))
+    return set.union(*objects) - set.intersection(*objects) if objects else set()
 
 
 def _guesses(rows: pa.Table, spelling: Spelling) -> list[Guess]:
     return [
         guess_type(name, whole(column), spelling) for name, column in zip(rows.column_names, rows.columns, strict=True)
     ]
-
-
-def _are_names(first: list[str], below: pa.Table) -> bool | None:
-    """Unless they have the types of the cells below them. None where all is text, so that nothing tells."""
-    spelling = Spelling(null_values=_NULLS + _MAYBE_NULLS)
-    typed = [cell for cell, guess in zip(first, _guesses(below, spelling), strict=True) if guess.type != "string"]
-    if not (typed := [cell for cell in typed if cell not in ("", *spelling.null_values)]):
-        return None
-    return any(guess_type("", pa.array([cell]), spelling) == Guess() and not cell.isdecimal() for cell in typed)
 
 
 def _spelling(rows: pa.Table, is_text: bool) -> Spelling:

@@ -10,8 +10,9 @@ from towpath.values.arrays import flags, longest
 from towpath.values.convert import convert
 from towpath.values.types import TYPES, Spelling, decimal
 
-_DAYS = ["%d{0}%m{0}%Y", "%m{0}%d{0}%Y", "%d{0}%m{0}%y", "%m{0}%d{0}%y"]
-_FORMATS = [day.format(mark) for day in _DAYS for mark in "/.-"] + ["%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y"]
+_DAYS = ["%d{0}%m{0}%Y", "%m{0}%d{0}%Y", "%d{0}%m{0}%y", "%m{0}%d{0}%y", "%y{0}%m{0}%d"]
+_NAMED_MONTHS = ["%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%y-%b-%d", "%b %d, %Y"]
+_FORMATS = [day.format(mark) for day in _DAYS for mark in "/.-"] + _NAMED_MONTHS
 _CLOCKS = {
     "": "date",
     " %H:%M": "datetime",
@@ -49,18 +50,29 @@ def guess_type(name: str, texts: pa.Array, spelling: Spelling) -> Guess:
         is_named = re.search("(?i)date|day|ymd|日|일", name)
         return Guess("date", doubt="or a code") if is_named else Guess("integer", doubt="or a date")
     if all(matching(r"^[-+]?\d+$")):
-        return Guess("integer")
-    if fits(TYPES["float"]) and all(matching(r"\d")) and not any(matching(r"^0\d")):
+        return Guess("integer") if fits(TYPES["integer"]) and not any(matching(r"^[-+]0\d")) else Guess()
+    if fits(TYPES["float"]) and all(matching(r"\d")) and not any(matching(r"^[-+]?0\d")):
+        if any(matching(r"^\d+[eE]\d+$")) and all(matching(r"^[\deE]+$")):
+            return Guess(doubt="a code, or a float with an exponent?")
         return _number(texts, spelling, fits(TYPES["integer"]))
     for type in ("date", "time", "datetime", "timestamp"):
         if fits(TYPES[type]) and not (type == "date" and any(matching(":"))):
-            return Guess(type, doubt="with `timestamp`, an instant in the pipeline's `timezone`" * (type == "datetime"))
+            doubt = "with `timestamp`, an instant in the pipeline's `timezone`" if type == "datetime" else ""
+            return Guess(type, doubt=doubt)
     formats = {day + clock: type for day in _FORMATS for clock, type in _CLOCKS.items()}
     if fitting := [each for each, type in formats.items() if all(matching(r"\d.*\d")) and fits(TYPES[type], each)]:
-        if len(fitting) > 1:
-            return Guess(doubt=f"a {formats[fitting[0]]}, but is its format {' or '.join(map(repr, fitting[:2]))}?")
-        return Guess(formats[fitting[0]], fitting[0])
+        return _moment(formats[fitting[0]], fitting)
     return Guess("json") if all(matching(r"^[\[{]")) and fits(TYPES["json"]) else Guess()
+
+
+def _moment(type: str, fitting: list[str]) -> Guess:
+    """A year of two digits has two readings even in one format, as 55 may be a birth in 1955."""
+    century = " With %y, 69 to 99 are 1969 to 1999, and 00 to 68 are 2000 to 2068." if "%y" in fitting[0] else ""
+    if len(fitting) > 1:
+        return Guess(doubt=f"a {type}, but is its format {' or '.join(map(repr, fitting))}?{century}")
+    if century:
+        return Guess(doubt=f"a {type} in the format {fitting[0]!r}, but of which century?{century}")
+    return Guess(type, fitting[0])
 
 
 def _number(texts: pa.Array, spelling: Spelling, is_whole: bool) -> Guess:
@@ -72,6 +84,7 @@ def _number(texts: pa.Array, spelling: Spelling, is_whole: bool) -> Guess:
     if is_whole and not flags(pc.match_substring(texts, spelling.decimal)).any():
         return Guess("integer")
     scale = max(2, longest(pc.replace_substring_regex(texts, f"^[^{spelling.decimal}]*.?", "")))
-    if scale > _MOST_DECIMALS or len(convert(texts, decimal(18, scale), spelling)[1]):
-        return Guess("float")
-    return Guess(f"decimal(18,{scale})")
+    for digits in (18, 38):
+        if scale <= _MOST_DECIMALS and not len(convert(texts, decimal(digits, scale), spelling)[1]):
+            return Guess(f"decimal({digits},{scale})")
+    return Guess("float")

@@ -3,18 +3,21 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from towpath.config.reading import bad_rows_allowed
 from towpath.errors import counted
 from towpath.parsing.csv_header import find_start
 from towpath.parsing.csv_syntax import CR, LF, Dialect, last_line_end
-from towpath.parsing.layout import HEADER_WITHIN_LINES, Field, Layout, Reading, unnamed_values
-from towpath.parsing.raw import BadRow, Rows
+from towpath.parsing.layout import HEADER_WITHIN_LINES, Field, Layout, Reading
+from towpath.parsing.raw import REPEATED_HEADER, BadRow, Rows
 from towpath.parsing.streams import (
     MAX_ROW_BYTES,
     FileError,
@@ -23,7 +26,7 @@ from towpath.parsing.streams import (
     utf8_blocks,
     wrong_encoding,
 )
-from towpath.values.arrays import flags, whole
+from towpath.values.arrays import Numbers, flags, whole
 
 _QUOTE_REMEDY = (
     "A quote inside quotes must be doubled, or follow `format.escape`. "
@@ -31,10 +34,16 @@ _QUOTE_REMEDY = (
 )
 
 
+class _Parsed(NamedTuple):
+    columns: dict[int, pa.Array]  # by position
+    records: Numbers
+    span: int
+    bad: list[BadRow]
+
+
 class CsvReader:
     _layout: Layout
     _dialect: Dialect
-    _header: list[str]
 
     def __init__(self, path: Path, reading: Reading) -> None:
         self._path = path
@@ -59,7 +68,6 @@ class CsvReader:
             return
         format = self._format.model_copy(update={"trim": True}) if start.is_spaced else self._format
         self._layout, self._dialect = start.layout, Dialect.of(format, start.delimiter)
-        self._header = start.header
         offset, data = start.offset, data[start.offset :]
         rest, finished = b"", False
         while data or not finished:
@@ -89,28 +97,39 @@ class CsvReader:
             raise row_too_long(self._line_at(offset))
 
     def _rows(self, offset: int, data: bytes, is_strict: bool) -> Rows:
-        """Files that were joined end to end repeat their header, which would pass for a row of text."""
-        rows = self._parse(offset, data, is_strict)
-        if not self._header or len(rows.columns) < 2:
+        layout, strict = self._layout, self._dialect.strict(data, is_strict)
+        columns, records, span, bad = self._parse(offset, data, strict)
+        filled = [at for at in layout.unnamed if flags(pc.not_equal(columns[at], b"")).any()]
+        ignored = list(map(self._reading.unnamed_values, filled))
+        read = [columns[field.position] for field in layout.fields]
+        if layout.named < 2:
+            return Rows(layout, read, records, span, bad, ignored)
+        backwards = partial(self._backwards, strict, span)
+        rows = Rows(layout, read, records, span, bad, ignored, backwards)
+        if not (repeats := self._repeated_headers(columns, len(records))).any():
             return rows
-        repeats = np.ones(len(rows.records), bool)
-        for field, column in zip(rows.layout.fields, rows.columns, strict=True):
-            repeats &= flags(pc.ends_with(column, self._header[field.position]))  # a BOM may come first
-            if not repeats.any():
-                return rows
-        for at in np.flatnonzero(repeats):
-            cells = (column[at].as_py().strip('\ufeff" ') for column in rows.columns)
-            repeats[at] = list(cells) == [self._header[field.position].strip() for field in rows.layout.fields]
-        return rows.without(
-            repeats, [BadRow(record, "the row repeats the header") for record in rows.records[repeats].tolist()]
-        )
+        return rows.without(repeats, [BadRow(record, REPEATED_HEADER) for record in records[repeats].tolist()])
 
-    def _parse(self, offset: int, data: bytes, is_strict: bool) -> Rows:
-        strict = self._dialect.strict(data, is_strict)
+    def _backwards(self, strict: bytes, span: int) -> Iterator[tuple[int, list[str]]]:
+        return zip(count(span - 1, -1), self._dialect.backwards(strict))
+
+    def _repeated_headers(self, columns: dict[int, pa.Array], rows: int) -> Numbers:
+        """Files that were joined end to end repeat their header, which would pass for a row of text."""
+        named = [(name, columns[at]) for at in columns if (name := self._layout.header[at])]
+        repeats = np.ones(rows, bool)
+        for name, column in named:
+            repeats &= flags(pc.match_substring(column, name))  # a BOM or spaces may come with it
+            if not repeats.any():
+                return repeats
+        for at in np.flatnonzero(repeats):
+            repeats[at] = all(_bare(column[at]) == name for name, column in named)
+        return repeats
+
+    def _parse(self, offset: int, data: bytes, strict: bytes) -> _Parsed:
         try:
             columns = self._columns(strict)
-            if not _may_hold_blank_rows(columns, self._format.keep_empty):
-                return Rows(self._layout, columns, np.arange(len(columns[0])), len(columns[0]))
+            if not _may_hold_blank_rows(read := list(columns.values()), self._format.keep_empty):
+                return _Parsed(columns, np.arange(len(read[0])), len(read[0]), [])
         except pa.ArrowInvalid:
             try:
                 data.decode()
@@ -118,7 +137,7 @@ class CsvReader:
                 raise wrong_encoding(self._format, self._line_at(offset + error.start)) from None
         return self._parse_carefully(strict)
 
-    def _parse_carefully(self, strict: bytes) -> Rows:
+    def _parse_carefully(self, strict: bytes) -> _Parsed:
         """Take out the blank and ragged records, then parse the rest."""
         width = self._layout.width
         records = self._dialect.records(strict, width)
@@ -126,10 +145,10 @@ class CsvReader:
         whole_rows = ~records.blank & (records.fields == width)
         bad = [
             self._ragged(int(numbers[at]), int(records.fields[at]), strict[records.starts[at] : records.ends[at]])
-            for at in np.flatnonzero(~records.blank & ~whole_rows)[: self._format.max_bad_rows + 1]
+            for at in np.flatnonzero(~records.blank & ~whole_rows)[: bad_rows_allowed(self._format.max_bad_rows) + 1]
         ]
         kept = np.frombuffer(strict, np.uint8)[np.repeat(whole_rows, records.ends - records.starts + 1)]
-        return Rows(self._layout, self._columns(kept.tobytes()), numbers[whole_rows], int(numbers[-1]) + 1, bad)
+        return _Parsed(self._columns(kept.tobytes()), numbers[whole_rows], int(numbers[-1]) + 1, bad)
 
     def _ragged(self, record: int, fields: int, text: bytes) -> BadRow:
         width = self._layout.width
@@ -139,12 +158,17 @@ class CsvReader:
             cause += "; if a title stands above the header, set `format.skip_lines`"
         # Which field is which cannot be told, so the text is kept only if none could be private.
         public = self._layout.hides_nothing and fields < width
+        public &= not (self._reading.columns and self._layout.unnamed)
         content = json.dumps(text.decode(errors="replace"), ensure_ascii=False) if public else None
         return BadRow(record, cause, content=content)
 
-    def _columns(self, strict: bytes) -> list[pa.Array]:
+    def _columns(self, strict: bytes) -> dict[int, pa.Array]:
         layout, format = self._layout, self._format
-        read = dict.fromkeys(map(str, [*(field.position for field in layout.fields), *layout.unnamed]))
+        loaded = {field.position for field in layout.fields}
+        wanted = set(loaded)
+        if len(wanted) < 2:  # it takes two columns to tell a repeated header from a row
+            wanted.update([at for at, name in enumerate(layout.header) if name][:2] or [0])
+        read = sorted({*wanted, *layout.unnamed})
         table = csv.read_csv(
             pa.BufferReader(strict or b"\n"),
             csv.ReadOptions(use_threads=False, block_size=len(strict) + 1, column_names=map(str, range(layout.width))),
@@ -154,17 +178,20 @@ class CsvReader:
                 newlines_in_values=True,
             ),
             csv.ConvertOptions(
-                include_columns=list(read),
+                include_columns=list(map(str, read)),
+                column_types={
+                    str(at): pa.binary() for at in read if at not in loaded
+                },  # their encoding does not matter
                 default_column_type=pa.string(),
                 null_values=[*format.null_values, *([] if format.keep_empty else [""])],
                 strings_can_be_null=True,
                 quoted_strings_can_be_null=format.quoted_nulls,
             ),
         )
-        for position in layout.unnamed:
-            if pc.any(pc.not_equal(table[str(position)], "")).as_py():
-                raise unnamed_values(position)
-        return [whole(table[str(field.position)]) for field in layout.fields]
+        return {at: whole(table[str(at)]) for at in read}
+
+    def finish(self) -> list[str]:
+        return []
 
     def _line_at(self, offset: int) -> int:
         line, previous = 1, b""
@@ -193,6 +220,10 @@ class CsvReader:
 
     def place(self, line: int, field: Field | None) -> str:
         return f"line {line}"
+
+
+def _bare(cell: pa.Scalar) -> str:
+    return str(cell.as_buffer(), errors="replace").strip('\ufeff" ').strip()
 
 
 def _may_hold_blank_rows(columns: list[pa.Array], keep_empty: bool) -> bool:

@@ -5,6 +5,7 @@ checked here first. Most files are strict already, which numpy confirms; the res
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -94,6 +95,21 @@ class Dialect:
                 blank[at] = data[starts[at] : ends[at]].isspace()
         return Records(starts, ends, delimiters + 1, blank)
 
+    def backwards(self, data: bytes) -> Iterator[list[str]]:
+        """The fields of each record of strict CSV that is not blank, from the last record to the first."""
+        end = start = len(data)
+        quotes = 0
+        while start > 0:
+            before = data.rfind(b"\n", 0, start)
+            before = max(before, data.rfind(b"\r", before + 1, start))
+            quotes += data.count(self.quote, before + 1, start) if self.quote else 0
+            start = before
+            if quotes % 2 == 0:
+                record, end = data[start + 1 : end], start
+                if record.strip(self.delimiter) and (self.delimiter in record or not record.isspace()):
+                    fields = self._field.findall(self.delimiter + record)
+                    yield [field.strip(self.quote).decode(errors="replace") for field in fields]
+
     def _quotes(self, data: bytes, end: int) -> Numbers:
         return np.flatnonzero(np.frombuffer(data, np.uint8, end if self.quote else 0) == (self.quote or b"\0")[0])
 
@@ -145,6 +161,10 @@ class Dialect:
     @cached_property
     def _whole_records(self) -> re.Pattern[bytes]:
         return self._pattern(r"(?: (?> COMMENT | FIELD (?: DELIMITER FIELD )*+ ) (?: \r\n? | \n ) )*+")
+
+    @cached_property
+    def _field(self) -> re.Pattern[bytes]:
+        return self._pattern("DELIMITER ( FIELD )")
 
     @cached_property
     def _malformed(self) -> re.Pattern[bytes]:

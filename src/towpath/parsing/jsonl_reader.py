@@ -14,24 +14,43 @@ from towpath.errors import listed
 from towpath.parsing.json_objects import Objects, object_in, objects_in
 from towpath.parsing.layout import Field, Layout, Reading
 from towpath.parsing.raw import BadRow, Rows, without_nulls
+from towpath.parsing.signatures import markup_problem
 from towpath.parsing.streams import MAX_ROW_BYTES, FileError, row_too_long, utf8_blocks, wrong_encoding
-from towpath.values.arrays import flags
+from towpath.values.arrays import Numbers, flags
 from towpath.values.names import fold
 from towpath.values.types import TYPES
 
 _NOT_AN_OBJECT = "the line is not one JSON object, or is nested too deeply. JSON Lines has a whole object on each line"
+_REPEATED_KEY = "the object has one key twice, perhaps in different letter case. Remove or rename either"
 
 
 class JsonLinesReader:
     def __init__(self, path: Path, reading: Reading) -> None:
         self._path = path
         self._reading = reading
+        self._declared = set(map(fold, reading.sources))
+        self._keys: set[str] = set()  # of all the file's objects
+        self._each_has_undeclared_key = True
 
     def stretches(self) -> Iterator[Callable[[], Rows]]:
         header = list(dict.fromkeys(self._reading.sources)) or self._every_key()
         layout = self._reading.by_name(header) if header else Layout((), 0)
         for first, lines in self._chunks():
             yield partial(self._parse, layout, header, first, lines)
+
+    def finish(self) -> list[str]:
+        reading, keys = self._reading, sorted(self._keys)
+        reading.refuse_lookalikes(keys, "key")
+        if not keys or not (missing := [name for name in reading.lacking(keys) if name in reading.required]):
+            return []
+        names = listed(f"`{name}`" for name in missing)
+        if self._each_has_undeclared_key:
+            raise FileError(
+                f"no row has the key {names}, and every row has an undeclared key. If a key was renamed, give its "
+                "new name in the column's `from`. If files may lack it, give the column `optional: true`.",
+                f"The undeclared keys are: {listed((key[:40] for key in keys if fold(key) not in self._declared), 30)}",
+            )
+        return [f"no row has the key {names}, so NULL was loaded. If that is expected, set `optional: true`."]
 
     def _every_key(self) -> list[str]:
         keys: dict[str, str] = {}
@@ -54,47 +73,53 @@ class JsonLinesReader:
 
     def _objects(self, first: int, lines: list[bytes]) -> Objects:
         try:
-            b"\n".join(lines).decode()
+            (text := b"\n".join(lines)).decode()
         except UnicodeDecodeError as error:
             raise wrong_encoding(self._reading.format, first + error.object.count(b"\n", 0, error.start)) from None
-        return objects_in(lines)
+        if first == 1 and (problem := markup_problem(text)):
+            raise FileError(problem)
+        return objects_in(lines, text)
 
     def _parse(self, layout: Layout, header: list[str], first: int, lines: list[bytes]) -> Rows:
         objects = self._objects(first, lines)
-        records, bad = objects.records, [BadRow(record, _NOT_AN_OBJECT) for record in objects.bad]
+        records, faults = objects.records, dict.fromkeys(objects.repeating, _REPEATED_KEY)
         spellings: dict[str, list[str]] = {}
         for key in objects.keys:
             spellings.setdefault(fold(key), []).append(key)
-        if spellings and spellings.keys().isdisjoint(map(fold, header)):
-            raise FileError(f"has none of the keys {listed(header)}. Check `columns`.", line=first)
-        columns = [
-            self._column(objects, spellings.get(fold(header[each.position]), []), each) for each in layout.fields
-        ]
+        columns = []
+        for field in layout.fields:
+            found = list(map(objects.written, spellings.get(fold(header[field.position]), [])))
+            if len(found) > 1:
+                twice = np.sum([flags(each.is_valid()) for each in found], axis=0) > 1
+                faults |= dict.fromkeys(records[twice].tolist(), _REPEATED_KEY)
+            columns.append(self._column(pc.coalesce(*found), field) if found else pa.nulls(len(records), pa.string()))
+        if self._declared:
+            cause = f"the object has none of the declared keys ({listed(header)}). Check `columns`"
+            faults |= dict.fromkeys(self._without_declared_keys(lines, records, columns), cause)
+            self._note_keys(objects, lines)
         ignored = [spellings[key][0] for key in sorted(spellings.keys() - map(fold, header))]
-        lookalikes = {_letters(key): key for key in ignored}
-        for name in header:
-            if fold(name) not in spellings and (like := lookalikes.get(_letters(name))):
-                raise FileError(f"has no key `{name}`, but has `{like}`. Give that in the column's `from`.", line=first)
-        rows = Rows(layout, columns, records, len(lines), bad, ignored)
-        strangers = np.full(len(records), bool(ignored))
-        for column in columns:
-            strangers &= flags(column.is_null())
-        for at in np.flatnonzero(strangers):
-            strangers[at] = set(map(fold, object_in(lines[records[at]]))).isdisjoint(map(fold, header))
-        cause = "the object has none of the declared keys"
-        return (
-            rows.without(strangers, [BadRow(at, cause) for at in records[strangers].tolist()])
-            if strangers.any()
-            else rows
-        )
+        rows = Rows(layout, columns, records, len(lines), [BadRow(at, _NOT_AN_OBJECT) for at in objects.bad], ignored)
+        if not faults:
+            return rows
+        return rows.without(np.isin(records, list(faults)), [BadRow(at, cause) for at, cause in faults.items()])
 
-    def _column(self, objects: Objects, keys: list[str], field: Field) -> pa.Array:
-        if not keys:
-            return pa.nulls(len(objects.records), pa.string())
-        found = list(map(objects.written, keys))
-        if len(found) > 1 and np.sum([flags(each.is_valid()) for each in found], axis=0).max() > 1:
-            raise FileError(f"an object has `{field.name}` twice, in different letter case. Rename either key.")
-        written = pc.coalesce(*found)
+    def _without_declared_keys(self, lines: list[bytes], records: Numbers, columns: list[pa.Array]) -> list[int]:
+        if not all(column.null_count for column in columns):
+            return []
+        empty = np.ones(len(records), bool)
+        for column in columns:
+            empty &= flags(column.is_null())
+        return [at for at in records[empty].tolist() if self._declared.isdisjoint(map(fold, object_in(lines[at])))]
+
+    def _note_keys(self, objects: Objects, lines: list[bytes]) -> None:
+        """Gather what `finish` needs. The rows matter only while some required key has yet to be seen."""
+        self._keys.update(objects.keys)
+        if self._each_has_undeclared_key and set(self._reading.lacking(objects.keys)) & set(self._reading.required):
+            undeclared = {key for key in objects.keys if fold(key) not in self._declared}
+            if any(undeclared.isdisjoint(object_in(lines[at])) for at in objects.records.tolist()):
+                self._each_has_undeclared_key = False
+
+    def _column(self, written: pa.Array, field: Field) -> pa.Array:
         if field.type == TYPES["json"]:
             return written
         is_text = pc.starts_with(written, '"')
@@ -114,7 +139,3 @@ class JsonLinesReader:
 
     def place(self, line: int, field: Field | None) -> str:
         return f"line {line}"
-
-
-def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, fold(name)))

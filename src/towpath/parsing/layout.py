@@ -1,7 +1,7 @@
 """Which of a file's columns are read, under what names and as what types."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -32,7 +32,13 @@ class Layout:
     fields: tuple[Field, ...]
     width: int
     ignored: tuple[str, ...] = ()
-    unnamed: tuple[int, ...] = ()  # positions that must be empty, because they cannot be loaded
+    unnamed: tuple[int, ...] = ()  # positions with no name in the header, which cannot be loaded
+    absent: tuple[Field, ...] = ()  # optional columns that the file lacks; a position here is among those loaded
+    header: tuple[str, ...] = ()
+
+    @cached_property
+    def named(self) -> int:
+        return sum(map(bool, self.header))
 
     @property
     def hides_nothing(self) -> bool:
@@ -57,9 +63,41 @@ class Reading:
         """The declared columns' names in the file."""
         return [column.source or column.name for column in self.columns]
 
-    def missing_from(self, cells: Sequence[str]) -> list[str]:
+    @cached_property
+    def required(self) -> list[str]:
+        """The names in the file of the declared columns that are not optional."""
+        return [name for name, column in zip(self.sources, self.columns, strict=True) if not column.optional]
+
+    def lacking(self, cells: Iterable[str]) -> list[str]:
+        """The declared columns that are not among these names, optional or not."""
         present = set(map(fold, cells))
         return [name for name in self.sources if fold(name) not in present]
+
+    def missing_from(self, cells: Iterable[str]) -> list[str]:
+        """What these names lack to be the header: every required column, and one column at least."""
+        lacking = self.lacking(cells)
+        missing = [name for name in lacking if name in self.required]
+        return missing or (lacking if len(lacking) == len(self.sources) else [])
+
+    def header_among(self, rows: Iterable[Sequence[str]]) -> int | None:
+        """The first of the rows that hold the most declared columns, since a title may name a few."""
+        fitting = []
+        for at, cells in enumerate(rows):
+            if not self.missing_from(cells):
+                if not (lacking := self.lacking(cells)):
+                    return at
+                fitting.append((len(lacking), at))
+        return min(fitting)[1] if fitting else None
+
+    def refuse_lookalikes(self, names: Collection[str], noun: str, line: int | None = None) -> None:
+        """A column that a file has under nearly its declared name must not load as NULL."""
+        if lacking := self.lacking(names):
+            declared = set(map(fold, self.sources))
+            others = {_letters(name): name for name in names if fold(name) not in declared}
+            for name in lacking:
+                if like := others.get(_letters(name)):
+                    problem = f"has no {noun} `{name}`, but has `{like}`. Give that in the column's `from`."
+                    raise FileError(problem, line=line)
 
     def no_header(self, rows: Iterable[Sequence[str]]) -> FileError:
         closest = min(rows, key=lambda cells: len(self.missing_from(cells)))
@@ -68,6 +106,7 @@ class Reading:
             remedy = "Check `format.delimiter` and `format.encoding`; for a file with no header, set `header: false`."
         else:
             remedy = "If the file calls a column something else, give that name in the column's `from`."
+            remedy += " If files may lack it, give the column `optional: true`."
         return FileError(
             f"has no header with the column{'s' * (len(missing) > 1)} {listed(missing)}. {remedy}",
             f"The closest line has: {listed((cell[:40] for cell in closest), 30)}",
@@ -94,30 +133,48 @@ class Reading:
             raise FileError(f"has more than {MAX_COLUMNS:,} columns, which is the limit.", line=line)
         positions = {fold(name): at for at, name in enumerate(header)}
         twice = repeated(filter(None, header))
+        unnamed = tuple(at for at, name in enumerate(header) if not name)
         if not self.columns:
             if twice:
                 raise FileError("the header has one name twice. Rename either column.", f"It is `{twice[0]}`.", line)
-            unnamed = tuple(at for at, name in enumerate(header) if not name)
-            return self._layout({name: at for at, name in enumerate(header) if name}, len(header), unnamed=unnamed)
+            if any("\0" in name for name in header):
+                raise FileError("a name in the header holds U+0000. Remove it, or check `format.encoding`.", line=line)
+            layout = self._layout({name: at for at, name in enumerate(header) if name}, len(header))
+            return replace(layout, unnamed=unnamed, header=tuple(header))
         if ambiguous := [name for name in self.sources if fold(name) in twice]:
             raise FileError(f"the header has `{ambiguous[0]}` twice. Rename either column.", line=line)
-        chosen = {each.name: positions[fold(name)] for each, name in zip(self.columns, self.sources, strict=True)}
+        self.refuse_lookalikes(header, "column", line)
+        chosen = {each.name: positions.get(fold(name)) for each, name in zip(self.columns, self.sources, strict=True)}
         ignored = tuple(name for at, name in enumerate(header) if name and at not in chosen.values())
-        return self._layout(chosen, len(header), ignored=ignored)
+        return replace(self._layout(chosen, len(header)), ignored=ignored, unnamed=unnamed, header=tuple(header))
+
+    def unnamed_values(self, position: int) -> str:
+        """How the summary names a column that has values but no name. With no `columns` it would be lost."""
+        if self.columns and self.format.header:
+            return f"column {position + 1} (no name)"
+        raise FileError(
+            f"column {position + 1} has values but no name in the header. Name it, declare `columns`, "
+            "or, if a title stands above the header, set `format.skip_lines`."
+        )
 
     @property
     def positional_names(self) -> list[str]:
         return [column.name for column in self.columns or self.table]
 
+    def fits_by_position(self, width: int) -> bool:
+        """Whether a row of this many fields has the columns, less any optional ones at the end."""
+        if not self.columns:
+            return width == len(self.table)
+        return 0 < width <= len(self.columns) and all(each.optional for each in self.columns[width:])
+
     def by_position(self, width: int) -> Layout:
-        """`width` counts only when neither the pipeline nor the table gives the columns."""
+        """`width` gives the columns when neither the pipeline nor the table does, and shows absent optional ones."""
         names = self.positional_names or [f"column_{number}" for number in range(1, min(width, MAX_COLUMNS) + 1)]
         first = self.within.start if self.within else 0
-        return self._layout({name: at for at, name in enumerate(names, first)}, first + len(names))
+        width = width if self.fits_by_position(width) else len(names)
+        return self._layout({name: first + at if at < width else None for at, name in enumerate(names)}, first + width)
 
-    def _layout(
-        self, positions: dict[str, int], width: int, ignored: tuple[str, ...] = (), unnamed: tuple[int, ...] = ()
-    ) -> Layout:
+    def _layout(self, positions: Mapping[str, int | None], width: int) -> Layout:
         try:
             names = columns_after(self.filters[: leading_projection(self.filters)], list(positions)) or []
             public = surviving(self.filters, list(positions))
@@ -125,8 +182,8 @@ class Reading:
             raise FileError("lacks a column that a filter names.", str(error)) from None
         declared = {column.name: column for column in self.columns}
         existing = {fold(column.name): column.type for column in self.table}
-        fields = []
-        for name in names:
+        fields, absent = [], []
+        for at, name in enumerate(names):
             column = declared.get(name)
             spelling = Spelling(
                 column.format if column else None,
@@ -138,12 +195,12 @@ class Reading:
             )
             from_table = None if self.format.type == "parquet" else existing.get(fold(name), pa.string())
             type = arrow_type(column.type) if column else from_table
-            fields.append(Field(name, positions[name], type, spelling, name not in public))
-        return Layout(tuple(fields), width, ignored, unnamed)
+            if (position := positions[name]) is None:
+                absent.append(Field(name, at, type, spelling, name not in public))
+            else:
+                fields.append(Field(name, position, type, spelling, name not in public))
+        return Layout(tuple(fields), width, absent=tuple(absent))
 
 
-def unnamed_values(position: int) -> FileError:
-    return FileError(
-        f"column {position + 1} has values but no name in the header. Name it, declare `columns`, "
-        "or, if a title stands above the header, set `format.skip_lines`."
-    )
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, fold(name)))

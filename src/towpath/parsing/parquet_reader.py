@@ -10,7 +10,9 @@ from pyarrow import parquet
 
 from towpath.parsing.layout import Field, Reading
 from towpath.parsing.raw import Rows, without_nulls
-from towpath.parsing.streams import BLOCK_BYTES, FileError, seekable
+from towpath.parsing.streams import BLOCK_BYTES, FileError, seekable, unreadable
+from towpath.values.names import fold
+from towpath.values.types import TYPES
 
 
 class ParquetReader:
@@ -23,9 +25,11 @@ class ParquetReader:
             return
         with seekable(self._path, self._reading.format) as stream:
             try:
-                yield from self._batches(parquet.ParquetFile(stream, coerce_int96_timestamp_unit="us"))
-            except (pa.ArrowException, OSError) as error:
-                raise FileError("is not a whole Parquet file. Check `format.type`.", str(error)) from None
+                file = parquet.ParquetFile(stream, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
+            except (pa.ArrowException, OSError, ValueError) as error:
+                problem = "is not a whole Parquet file. Check `format.type`, or send the file again."
+                raise unreadable(stream, b"PAR1", problem, error) from None
+            yield from self._batches(file)
 
     def _batches(self, file: parquet.ParquetFile) -> Iterator[Callable[[], Rows]]:
         header = file.schema_arrow.names
@@ -33,19 +37,50 @@ class ParquetReader:
             raise self._reading.no_header([header])
         layout = self._reading.by_name(header)
         names = [header[field.position] for field in layout.fields]
-        size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
-        rows = min(65_536, max(1, BLOCK_BYTES * file.metadata.num_rows // max(size, 1)))
-        batches = file.iter_batches(rows, columns=list(dict.fromkeys(names)))
-        for batch in batches if file.metadata.num_rows else [pa.RecordBatch.from_pylist([], file.schema_arrow)]:
-            columns = [self._column(batch[name]) for name in names]
-            yield partial(Rows, layout, columns, np.arange(len(batch)), len(batch))
+        int96 = {column.path for column in file.schema if column.physical_type == "INT96"}
+        unnamed = list(map(self._reading.unnamed_values, layout.unnamed))
+        for batch in _checked(file, list(dict.fromkeys(names)) or header[:1]):
+            columns = [
+                self._column(batch[name], each, name in int96) for name, each in zip(names, layout.fields, strict=True)
+            ]
+            yield partial(Rows, layout, columns, np.arange(len(batch)), len(batch), ignored=unnamed)
 
-    def _column(self, values: pa.Array) -> pa.Array:
-        is_text = values.type in (pa.string(), pa.large_string())
-        return without_nulls(values, self._reading.format.null_values) if is_text else values
+    def _column(self, values: pa.Array, field: Field, is_int96: bool) -> pa.Array:
+        if is_int96:
+            # It is in UTC without saying so. A column that has no zone takes the time as it stands.
+            existing = (column.type for column in self._reading.table if fold(column.name) == fold(field.name))
+            is_instant = (field.type or next(existing, None)) not in (TYPES["datetime"], TYPES["date"], TYPES["string"])
+            return values.cast(TYPES["timestamp"]) if is_instant else values
+        null_values = self._reading.format.null_values
+        if null_values and pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        is_text = values.type in (pa.string(), pa.large_string(), pa.string_view())
+        return without_nulls(values.cast(pa.string()), null_values) if is_text else values
+
+    def finish(self) -> list[str]:
+        return []
 
     def lines(self, records: Sequence[int]) -> list[int]:
         return [record + 1 for record in records]
 
     def place(self, line: int, field: Field | None) -> str:
         return f"row {line}"
+
+
+def _checked(file: parquet.ParquetFile, names: list[str]) -> Iterator[pa.RecordBatch]:
+    """Every row group's rows, in one batch at least. Some writers leave the footer's own count of rows at 0."""
+    groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
+    held, read = sum(group.num_rows for group in groups), 0
+    size = min(65_536, max(1, BLOCK_BYTES * held // max(sum(group.total_byte_size for group in groups), 1)))
+    try:
+        for batch in file.iter_batches(size, columns=names):
+            batch.validate(full=True)  # Parquet's reader does not check that text is UTF-8
+            read += len(batch)
+            yield batch
+    except (pa.ArrowException, OSError) as error:
+        raise FileError(f"is damaged in or after row {read + 1:,}. Send it again.", str(error)) from None
+    for stated in (held, file.metadata.num_rows or held):
+        if read != stated:
+            raise FileError(f"is damaged: it states {stated:,} rows, but {read:,} can be read. Send it again.")
+    if not read:
+        yield pa.RecordBatch.from_pylist([], file.schema_arrow)

@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from towpath.config.reading import bad_rows_allowed, too_many_bad_rows
 from towpath.conveyor import in_order
-from towpath.errors import DataError, StalePlanError
+from towpath.errors import DataError, StalePlanError, listed
 from towpath.parsing.csv_reader import CsvReader
 from towpath.parsing.layout import Reading
-from towpath.parsing.raw import BadRow, Reader, Rows, typed, without_total
+from towpath.parsing.raw import BadRow, Reader, Rows, typed
 from towpath.parsing.streams import FileError
+from towpath.parsing.totals import CLOSING_ROWS, without_totals
 from towpath.parts import Part, Reject, part_sizes
 from towpath.stores.base import Fetched
 from towpath.values.arrays import Numbers
@@ -46,13 +48,21 @@ class _File:
     reader: Reader
     is_intact: Callable[[], bool]
     first: int = 0  # the origin of its record 0
+    good: int = 0
     bad: list[BadRow] = field(default_factory=list)
+    rejects: list[Reject] = field(default_factory=list)  # the bad rows with their lines, once the file has been read
 
     def named(self, error: FileError) -> Exception:
         return self.changed() or DataError(f"{self.name}{error}", error.detail)
 
     def changed(self) -> Exception | None:
         return None if self.is_intact() else StalePlanError(f"{self.name} changed while it was read.")
+
+    def refusal(self, row: BadRow, reason: str) -> Exception:
+        return self.changed() or DataError(
+            f"{self.place(self.reader.lines([row.record])[0], row)}: {row.cause}. {reason}",
+            f"The value is {row.value!r}." if row.value is not None else "",
+        )
 
     def place(self, line: int, row: BadRow | None = None) -> str:
         field = row.field if row else None
@@ -91,22 +101,41 @@ class Parser:
         )
 
     def parts_of(self, name: str, reader: Reader) -> Generator[Part, None, None]:
-        return self._parts([_File(name, reader, lambda: True)])
+        """For a run that reads this one source."""
+        yield from self._parts([_File(name, reader, lambda: True)])
+        self.finish()
+
+    def finish(self) -> None:
+        """Judge the share of bad rows, which is known only after the run's last bundle."""
+        if not self._each_file:
+            self._refuse_share(self._files)
+
+    def _refuse_share(self, files: list[_File]) -> None:
+        bad = sum(len(file.bad) for file in files)
+        read = bad + sum(file.good for file in files)
+        if reason := too_many_bad_rows(self._reading.format.max_bad_rows, bad, read):
+            worst = max(files, key=lambda file: len(file.bad))
+            raise DataError(f"{worst.rejects[0]} {reason}")
 
     def _parts(self, files: list[_File]) -> Generator[Part, None, None]:
         pile = _Pile(next(self._sizes))
         names = dict.fromkeys(file.name for file in files)
-        for file, rows in in_order(self._jobs(files)):
+        notes: dict[str, list[str]] = {}
+        for file, rows in self._stretches(files):
             if not self._files or file is not self._files[-1]:
                 file.first = self._next_origin
                 self._files.append(file)
                 self._bad_rows = 0 if self._each_file else self._bad_rows
+            if rows is None:
+                for note in self._finish_file(file):
+                    notes.setdefault(note, []).append(file.name)
+                continue
             if self._sample and pile.size >= _SAMPLE_BYTES:
                 yield self._part(pile, list(_rejects(file)))
                 return
             self._count_bad(file, rows.bad)
-            if rows.columns:
-                batch = pa.record_batch(list(rows.columns), [each.name for each in rows.layout.fields])
+            file.good += len(rows.records)
+            if (batch := rows.batch()).num_columns:
                 if pile.batches and (pile.size >= pile.room or batch.schema != pile.batches[0].schema):
                     yield self._part(pile)
                     pile = _Pile(next(self._sizes))
@@ -116,20 +145,33 @@ class Parser:
                 pile.keys[file.name] = None
                 pile.size += batch.get_total_buffer_size()
             self._next_origin += rows.span
-        rejects = [reject for file in files for reject in _rejects(file)]
+        rejects = [reject for file in files for reject in file.rejects]
         for file in files:
             if error := file.changed():
                 raise error
         pile.keys = pile.keys or names
-        yield self._part(pile, rejects, last=True)
+        yield self._part(pile, rejects, [f"{listed(keys, 3)}: {note}" for note, keys in notes.items()], last=True)
 
-    def _jobs(self, files: list[_File]) -> Iterator[Callable[[], tuple[_File, Rows]]]:
+    def _stretches(self, files: list[_File]) -> Iterator[tuple[_File, Rows | None]]:
+        """Each file's stretches, and then None. Those that could be its last wait, since they may hold totals."""
         format = self._reading.format
         may_have_total = format.total_row == "bad" and format.header and format.type in ("csv", "xlsx")
+        waiting: list[Rows] = []
+        for file, rows in in_order(self._jobs(files)):
+            if rows is None:
+                yield from ((file, each) for each in [*without_totals(waiting, format.null_values), None])
+                waiting = []
+            elif may_have_total:
+                waiting.append(rows)
+                while sum(len(each.records) + len(each.bad) for each in waiting[1:]) >= CLOSING_ROWS:
+                    yield file, waiting.pop(0)
+            else:
+                yield file, rows
 
-        def job(file: _File, stretch: Callable[[], Rows]) -> tuple[_File, Rows]:
+    def _jobs(self, files: list[_File]) -> Iterator[Callable[[], tuple[_File, Rows | None]]]:
+        def job(file: _File, stretch: Callable[[], Rows] | None) -> tuple[_File, Rows | None]:
             try:
-                return file, typed(without_total(stretch()) if may_have_total else stretch(), format.max_bad_rows)
+                return file, typed(stretch(), self._reading) if stretch else None
             except FileError as error:
                 raise file.named(error) from None
 
@@ -139,24 +181,36 @@ class Parser:
                     yield partial(job, file, stretch)
             except FileError as error:
                 raise file.named(error) from None
+            yield partial(job, file, None)
+
+    def _finish_file(self, file: _File) -> list[str]:
+        try:
+            notes = file.reader.finish()
+        except FileError as error:
+            raise file.named(error) from None
+        if file.bad and not file.good:
+            raise file.refusal(file.bad[0], "The file has no good row, so it fails whatever `format.max_bad_rows` is.")
+        if file.bad and (changed := file.changed()):
+            raise changed
+        file.rejects = list(_rejects(file))
+        if self._each_file:
+            self._refuse_share([file])
+        return notes
 
     def _count_bad(self, file: _File, bad: Sequence[BadRow]) -> None:
-        allowed = self._reading.format.max_bad_rows
+        allowed = bad_rows_allowed(self._reading.format.max_bad_rows)
         for row in bad:
             file.bad.append(row := replace(row, record=row.record + self._next_origin - file.first))
             self._bad_rows += 1
             if self._bad_rows > allowed:
-                limit = (
+                raise file.refusal(
+                    row,
                     f"That is one more bad row than the {allowed:,} that `format.max_bad_rows` allows."
                     if allowed
-                    else "To load the rest and keep such rows aside, set `format.max_bad_rows`."
-                )
-                raise file.changed() or DataError(
-                    f"{file.place(file.reader.lines([row.record])[0], row)}: {row.cause}. {limit}",
-                    f"The value is {row.value!r}." if row.value is not None else "",
+                    else "To load the rest and keep such rows aside, set `format.max_bad_rows`.",
                 )
 
-    def _part(self, pile: _Pile, rejects: Sequence[Reject] = (), last: bool = False) -> Part:
+    def _part(self, pile: _Pile, rejects: Sequence[Reject] = (), notes: Sequence[str] = (), last: bool = False) -> Part:
         if pile.batches:
             rows = pa.Table.from_batches(pile.batches)
         else:
@@ -165,7 +219,9 @@ class Parser:
         origins = np.concatenate([np.empty(0, np.int64), *pile.origins])
         locate = partial(self._locate, list(pile.keys))
         read = len(rows) + len(rejects)
-        return Part(rows, origins, locate, read=read, rejects=rejects, ignored=list(pile.ignored), last=last)
+        return Part(
+            rows, origins, locate, read=read, rejects=rejects, ignored=list(pile.ignored), notes=notes, last=last
+        )
 
     def _locate(self, keys: list[str], origin: int | None) -> str:
         if origin is None:

@@ -1,7 +1,6 @@
 """What every format's reader gives, and how that becomes typed rows."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -10,13 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towpath.parsing.layout import Field, Layout
+from towpath.config.reading import bad_rows_allowed
+from towpath.parsing.layout import Field, Layout, Reading
+from towpath.parsing.repeated_keys import with_repeated_keys
 from towpath.parsing.streams import MAX_FIELD_BYTES
-from towpath.values.arrays import Numbers, flags, only
+from towpath.values.arrays import Numbers, flags, only, plain, text_bytes
 from towpath.values.convert import convert, misfit
-from towpath.values.types import standard
+from towpath.values.moments import beyond_calendar
+from towpath.values.types import TYPES, standard
 
-_TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "合計", "総計", "합계", "총계", "合计", "总计"}
+REPEATED_HEADER = "the row repeats the header"
+_NUL = "the value holds the character U+0000, which the destination cannot store. Remove it from the file"
+_ESCAPED_NUL = r"(^|[^\\])(\\\\)*\\u0000"
 
 
 @dataclass(frozen=True)
@@ -38,19 +42,33 @@ class Rows:
     span: int  # how many records the stretch covers
     bad: Sequence[BadRow] = ()
     ignored: Sequence[str] = ()
+    backwards: Callable[[], Iterable[tuple[int, Sequence[str]]]] = tuple  # each record and all its cells, last first
 
     def without(self, rows: Numbers, bad: Iterable[BadRow]) -> "Rows":
+        """A record that was bad already takes its new cause."""
+        by_record = {row.record: row for row in [*self.bad, *bad]}
         return replace(
             self,
             columns=[column.filter(~rows) for column in self.columns],
             records=self.records[~rows],
-            bad=sorted([*self.bad, *bad], key=lambda row: row.record),
+            bad=sorted(by_record.values(), key=lambda row: row.record),
         )
+
+    def batch(self) -> pa.RecordBatch:
+        """The columns under their names, with NULL for the optional ones that the file lacks."""
+        names, columns = [field.name for field in self.layout.fields], list(self.columns)
+        for field in self.layout.absent:
+            names.insert(field.position, field.name)
+            columns.insert(field.position, pa.nulls(len(self.records), field.type))
+        return pa.record_batch(columns, names)
 
 
 class Reader(Protocol):
     def stretches(self) -> Iterator[Callable[[], Rows]]:
         """Jobs that may run on any thread, in the file's order."""
+
+    def finish(self) -> list[str]:
+        """Judge the file as a whole, once every stretch has been read. Returns sentences for the run's summary."""
 
     def lines(self, records: Sequence[int]) -> list[int]:
         """The line that each of these rising records starts on. May be slow."""
@@ -63,20 +81,9 @@ def without_nulls(text: pa.Array, null_values: Sequence[str]) -> pa.Array:
     return only(text, pc.invert(pc.is_in(text, pa.array(null_values)))) if null_values else text
 
 
-def without_total(raw: Rows) -> Rows:
-    """A spreadsheet's closing total would double every sum."""
-    if not len(raw.records) or len(raw.columns) < 2:
-        return raw
-    cells = [text for column in raw.columns if (text := (column[-1].as_py() or "").strip())]
-    words = [cell for cell in cells if not re.fullmatch(r"-?\d[\d.,]*", cell)]
-    if len(words) != 1 or len(cells) == 1 or words[0].rstrip(":").casefold() not in _TOTALS:
-        return raw
-    cause = "the row looks like a total of those above it. Remove it, or set `format.total_row: keep`"
-    return raw.without(raw.records == raw.records[-1], [BadRow(int(raw.records[-1]), cause)])
-
-
-def typed(raw: Rows, most_bad: int) -> Rows:
-    """The rows in their columns' types, less those that do not fit. Past `most_bad`, bad rows are not described."""
+def typed(raw: Rows, reading: Reading) -> Rows:
+    """The rows in their columns' types, less those that do not fit. Bad rows past the limit are not described."""
+    most_bad = bad_rows_allowed(reading.format.max_bad_rows)
     columns = []
     faults: dict[int, tuple[Field, str]] = {}
     good = np.ones(len(raw.records), bool)
@@ -88,6 +95,13 @@ def typed(raw: Rows, most_bad: int) -> Rows:
         if values.type == pa.string() and values.get_total_buffer_size() > MAX_FIELD_BYTES:
             oversized = np.flatnonzero(flags(pc.greater(pc.binary_length(values), MAX_FIELD_BYTES)))
             found.append((oversized, f"the value is longer than the limit of {MAX_FIELD_BYTES >> 20} MiB"))
+        if target == TYPES["json"]:
+            cause = "an object in the value has one key twice. Remove either, or load the column as a string"
+            found.append((with_repeated_keys(plain(converted)), cause))
+        if not (reading.holds_nul or field.private):  # what a filter makes of a private column is not known here
+            found.append((_with_nul(converted), _NUL))
+        if pa.types.is_temporal(values.type):
+            found.append((beyond_calendar(converted), "the value is outside the years 1 to 9999"))
         for rows, cause in found:
             good[rows] = False
             for row in rows[: most_bad + 1].tolist():
@@ -96,9 +110,26 @@ def typed(raw: Rows, most_bad: int) -> Rows:
     return converted.without(~good, _described(raw, faults)) if faults else converted
 
 
+def _with_nul(values: pa.Array) -> Numbers:
+    """The positions of the texts that hold U+0000, and of the JSON values that spell it."""
+    text = plain(values)
+    if values.type == TYPES["json"] and (text_bytes(text)[0] == ord("\\")).any():
+        return np.flatnonzero(flags(pc.match_substring_regex(text, _ESCAPED_NUL)))
+    if text.type == pa.string() and not text_bytes(text)[0].min(initial=1):
+        return np.flatnonzero(flags(pc.match_substring(text, "\0")))
+    return np.empty(0, np.int64)
+
+
+def _plain_values(values: pa.Array) -> list[object]:
+    try:
+        return list(values.to_pylist())
+    except (OverflowError, ValueError):  # a date that Python cannot hold, or bytes that are no text
+        return [None] if len(values) == 1 else [_plain_values(values[at : at + 1])[0] for at in range(len(values))]
+
+
 def _described(raw: Rows, faults: dict[int, tuple[Field, str]]) -> Iterator[BadRow]:
     public = {
-        field.name: values.take(list(faults)).to_pylist()
+        field.name: _plain_values(values.take(list(faults)))
         for field, values in zip(raw.layout.fields, raw.columns, strict=True)
         if not field.private
     }

@@ -17,6 +17,7 @@ from isal import igzip, isal_zlib
 
 from towpath.config.reading import Format
 from towpath.errors import DataError, listed
+from towpath.parsing.signatures import binary_problem, markup_problem
 
 BLOCK_BYTES = 4 * 2**20
 MAX_ROW_BYTES = 32 * 2**20
@@ -71,6 +72,9 @@ def _opened(path: Path, stack: ExitStack) -> tuple[IO[bytes], bool]:
     if magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         archive = stack.enter_context(zipfile.ZipFile(file))
         members = [name for name in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX/)|/$", name)]
+        if "xl/workbook.bin" in members or {"mimetype", "content.xml"} <= set(members):
+            kind = "a binary Excel workbook (.xlsb)" if "xl/workbook.bin" in members else "an OpenDocument file (.ods)"
+            raise FileError(f"is {kind}. Save it as .xlsx, and set `format.type: xlsx`.")
         if "[Content_Types].xml" in members:  # a workbook, which its own reader unpacks
             file.seek(0)
             return file, False
@@ -111,13 +115,20 @@ def seekable(path: Path, format: Format) -> Iterator[IO[bytes]]:
         yield file
 
 
+def unreadable(stream: IO[bytes], own_start: bytes, problem: str, error: Exception) -> FileError:
+    """For a file that its format's library refuses: what it is instead, if that shows, or else `problem`."""
+    stream.seek(0)
+    start = stream.read(2**16)
+    other = None if start.startswith(own_start) else binary_problem(start) or markup_problem(start)
+    return FileError(other or problem, str(error))
+
+
 def utf8_blocks(path: Path, format: Format) -> Iterator[bytes]:
     """The text in UTF-8 without a BOM, cut anywhere. It is not checked here."""
     blocks = unpacked(path, format)
     first = next(blocks, b"")
-    for magic, kind in ((b"PK\x03\x04", "xlsx"), (b"PAR1\x15", "parquet")):
-        if first.startswith(magic):
-            raise FileError(f"is not text. Set `format.type: {kind}`, or narrow `source.path`.")
+    if problem := binary_problem(first):
+        raise FileError(problem)
     if format.encoding == "utf-8":
         if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in first[:2]:
             raise wrong_encoding(format)

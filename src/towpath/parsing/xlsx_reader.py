@@ -1,34 +1,31 @@
 """Excel workbooks."""
 
-import re
-import warnings
+import difflib
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import closing
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
-from xml.etree.ElementTree import ParseError
 
-import openpyxl
+from openpyxl.utils import range_boundaries
 
 from towpath.errors import listed, nearest
-from towpath.parsing.cells import Cell, CellPlaces, ErrorCell, as_shown, header_in, rows_of_cells, top_rows
+from towpath.parsing.cells import Cell, CellPlaces, header_in, rows_of_cells, texts_of, top_rows
 from towpath.parsing.layout import Reading
 from towpath.parsing.raw import Rows
-from towpath.parsing.streams import FileError, check_expansion, seekable
+from towpath.parsing.streams import FileError, check_expansion, seekable, unreadable
+from towpath.parsing.xlsx_book import Book, Sheet
 from towpath.values.names import fold
 
-warnings.filterwarnings("ignore", module="openpyxl")  # of styles and extensions, which are not read
-_NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
-_ESCAPED = re.compile("_x(00[01][0-9A-F]|005F)_")  # how xlsx writes what XML cannot hold
-_UNSAVED = ErrorCell("a formula that has not been worked out: open the file in a spreadsheet and save it")
+# XML's faults are SyntaxErrors, and openpyxl raises TypeError or ValueError for an attribute that it does not expect.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, SyntaxError, TypeError, ValueError)
 
 
 class XlsxReader(CellPlaces):
     def __init__(self, path: Path, reading: Reading) -> None:
         self._path = path
         self._reading = reading
+        self._notes: list[str] = []
 
     def stretches(self) -> Iterator[Callable[[], Rows]]:
         if not self._path.stat().st_size:
@@ -37,61 +34,73 @@ class XlsxReader(CellPlaces):
             try:
                 archive = zipfile.ZipFile(stream)
                 check_expansion(sum(each.file_size for each in archive.infolist()), self._path, self._reading.format)
-                with closing(openpyxl.load_workbook(stream, read_only=True, data_only=True)) as book:
-                    sheet = self._sheet(book)
-                    cells = _cells(sheet)
-                    if _may_lack_results(archive):
-                        formulas = openpyxl.load_workbook(stream, read_only=True)[sheet.title]
-                        cells = _marking_missing_results(sheet, formulas)
-                    for rows in rows_of_cells(cells, self._reading):
-                        yield partial(lambda ready: ready, rows)
-            except (zipfile.BadZipFile, KeyError, OSError, ParseError) as error:
-                raise FileError("is not a whole xlsx workbook. Check `format.type`.", str(error)) from None
+                book = Book(stream)
+                sheet, top = self._sheet(book), None
+                for rows in rows_of_cells(book.rows(sheet), self._reading, book.day_zero):
+                    top = top or rows
+                    yield partial(lambda ready: ready, rows)
+                if top:
+                    self._note_merged_rows(sheet, top)
+            except _DAMAGE as error:
+                problem = "is not a whole xlsx workbook. Check `format.type`, or send the file again."
+                raise unreadable(stream, b"PK", problem, error) from None
 
-    def _sheet(self, book: Any) -> Any:
+    def finish(self) -> list[str]:
+        return self._notes
+
+    def _sheet(self, book: Book) -> Sheet:
+        titles = [sheet.title for sheet in book.sheets]
+        if not titles:
+            raise FileError(
+                "has no worksheet that can be read. Save it as an ordinary Excel workbook, not a strict one."
+            )
         if name := self._reading.format.sheet:
-            if not (found := [sheet for sheet in book.worksheets if fold(sheet.title) == fold(name)]):
-                raise FileError(f"has no sheet `{name}`. {nearest(name, book.sheetnames)}")
+            if not (found := [sheet for sheet in book.sheets if fold(sheet.title) == fold(name)]):
+                raise FileError(f"has no sheet `{name}`. {nearest(name, titles)}")
             return found[0]
-        visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        tops = {sheet: top_rows(_cells(sheet), self._reading) for sheet in visible}
+        if not (visible := [sheet for sheet in book.sheets if sheet.is_visible]):
+            raise FileError(f"has only hidden sheets: {listed(titles)}. Choose in `format.sheet`.")
+        tops = {sheet: top_rows(book.rows(sheet), self._reading) for sheet in book.sheets}
         fitting = [sheet for sheet in visible if header_in(tops[sheet], self._reading) is not None]
-        if len(fitting) > 1:
-            raise FileError(f"has the sheets {listed(each.title for each in fitting)}. Choose in `format.sheet`.")
-        return fitting[0] if fitting else max(visible, key=lambda sheet: len(tops[sheet]))
+        if not fitting:
+            return max(visible, key=lambda sheet: len(tops[sheet]))
+        rivals = [sheet for sheet in visible if sheet in fitting or self._is_misspelt(tops[sheet])]
+        if len(rivals) > 1:
+            raise FileError(
+                f"has the sheets {listed(each.title for each in rivals)}, whose headers fit or nearly fit. "
+                "Choose in `format.sheet`."
+            )
+        if alike := [sheet.title for sheet in book.sheets if sheet not in fitting and self._is_alike(tops[sheet])]:
+            self._notes.append(
+                f"the sheet {fitting[0].title} was read, but not {listed(alike)}, with a similar header. "
+                "If that is right, set `format.sheet`."
+            )
+        return fitting[0]
 
+    def _is_alike(self, top: Sequence[Sequence[Cell]]) -> bool:
+        """Whether a row of the sheet has at least half of the declared columns."""
+        reading = self._reading
+        return bool(reading.columns) and any(
+            2 * len(reading.lacking(texts_of(row))) <= len(reading.columns) for row in top
+        )
 
-def _cells(sheet: Any) -> Iterator[list[Cell]]:
-    sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
-    return ([_value(cell) for cell in row] for row in sheet.iter_rows())
+    def _is_misspelt(self, top: Sequence[Sequence[Cell]]) -> bool:
+        """Whether a row of the sheet would be the header, but for the spelling of some names."""
+        declared = set(map(fold, self._reading.sources))
+        for row in top:
+            names = set(map(fold, texts_of(row)))
+            missing = map(fold, self._reading.missing_from(names))
+            if names & declared and all(difflib.get_close_matches(name, names - declared, 1, 0.8) for name in missing):
+                return True
+        return False
 
-
-def _value(cell: Any) -> Cell:
-    value: Cell = cell.value
-    if cell.data_type == "e":
-        return ErrorCell(str(value))
-    if isinstance(value, str) and "_x00" in value:
-        return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
-    return as_shown(value, cell.number_format) if type(value) is int else value
-
-
-def _may_lack_results(archive: zipfile.ZipFile) -> bool:
-    """A program that writes formulas does not work them out; a spreadsheet does when it saves the file."""
-    for name in archive.namelist():
-        if name.startswith("xl/worksheets/"):
-            with archive.open(name) as sheet:
-                text = b""
-                while block := sheet.read(2**20):
-                    if _NO_RESULT.search(text := text[-20:] + block):
-                        return True
-    return False
-
-
-def _marking_missing_results(sheet: Any, formulas: Any) -> Iterator[list[Cell]]:
-    formulas.reset_dimensions()
-    for results, written in zip(sheet.iter_rows(), formulas.iter_rows(), strict=True):
-        yield [
-            # A result of empty text is saved with the kind "str", and one that is missing with none.
-            _UNSAVED if cell.data_type == "f" and result.value is None and result.data_type == "n" else _value(result)
-            for result, cell in zip(results, written, strict=True)
-        ]
+    def _note_merged_rows(self, sheet: Sheet, top: Rows) -> None:
+        """`top` covers the rows above the data."""
+        read = {field.position + 1 for field in top.layout.fields}
+        for cells in sheet.merged:
+            left, first, _, last = range_boundaries(cells)
+            if left in read and first and last and top.span < first < last:
+                self._notes.append(
+                    f"cells such as {cells} are merged over several rows. Only the first of those rows has the value."
+                )
+                return

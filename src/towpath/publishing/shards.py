@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from towpath.config.reading import too_many_bad_rows
 from towpath.databases.base import SHARED, Session, refuse_other_count
 from towpath.errors import DataError
 from towpath.parts import Part, Reject
@@ -40,6 +41,7 @@ class _Report:
     sources: list[Loaded]
     rejects: list[Reject]
     ignored: list[str]
+    notes: list[str]
 
 
 def _leave(session: Session, name: str, value: object) -> None:
@@ -72,10 +74,11 @@ class Sharing:
             for name, objects in self.shares.items():
                 _leave(session, f"{name}_files", objects)
 
-    def gather(self, publication: Publication, most_rejects: int) -> None:
+    def gather(self, publication: Publication, max_bad_rows: int | str) -> None:
         reports = {name: _take(publication.session, f"{name}_report", _Report) for name in self.shares}
-        if (bad := sum(len(each.rejects) for each in reports.values())) > most_rejects:
-            raise DataError(f"The shards found {bad:,} bad rows, more than `format.max_bad_rows` allows.")
+        rejects = [reject for report in reports.values() for reject in report.rejects]
+        if reason := too_many_bad_rows(max_bad_rows, len(rejects), sum(each.read for each in reports.values())):
+            raise DataError(f"{rejects[0]} Over all the shards, {reason}")
         for name, report in reports.items():
             empty = pa.ipc.read_schema(pa.py_buffer(report.columns)).empty_table()
             others = report.read - report.rows
@@ -87,6 +90,7 @@ class Sharing:
                     read=others,
                     rejects=report.rejects,
                     ignored=report.ignored,
+                    notes=report.notes,
                 )
             )
             publication.sources += report.sources
@@ -140,7 +144,8 @@ class Shard(Publishing):
         session = self._session
         session.flush()
         columns = self._columns.serialize().to_pybytes()
-        report = _Report(self.read, self._rows, columns, self.sources, self._rejects, list(self._ignored))
+        ignored, notes = list(self._ignored), list(self._given_notes)
+        report = _Report(self.read, self._rows, columns, self.sources, self._rejects, ignored, notes)
         _leave(session, f"{self._name}_report", report)
         if session.transactional:
             session.commit()

@@ -15,8 +15,8 @@ _ERRORS = {
     "DIVIDE_BY_ZERO": "#DIV/0!",
     "NAME": "#NAME?",
     "N_A": "#N/A",
-    "LOADING": "Loading..., so its formula has no result yet",
 }
+_LOADING = ErrorCell("Loading..., so its formula has no result yet", "Run again once it has one")
 _SERIALS = (-693_593, 2_958_466)  # the years 1 to 9999
 
 
@@ -31,9 +31,14 @@ class GoogleReader(CellPlaces):
         for rows in rows_of_cells(cells, self._reading):
             yield partial(lambda ready: ready, rows)
 
+    def finish(self) -> list[str]:
+        return []
+
 
 def _cell(data: CellData) -> Cell:
     value, format = data.effective_value, data.effective_format.number_format
+    if value.error_value and value.error_value.type == "LOADING":
+        return _LOADING
     if value.error_value:
         return ErrorCell(_ERRORS.get(value.error_value.type, f"#{value.error_value.type}!"))
     if (number := value.number_value) is None:

@@ -103,7 +103,8 @@ class Package:
         if (calculation := book.find(f"{MAIN}calcPr")) is None:
             at = sum(etree.QName(each).localname not in _AFTER_CALCULATION for each in book.iterchildren("*"))
             book.insert(at, calculation := etree.Element(f"{MAIN}calcPr"))
-        calculation.set("fullCalcOnLoad", "1")
+        if calculation.get("fullCalcOnLoad") not in ("1", "true"):  # the results that remain were worked out
+            calculation.attrib.update({"fullCalcOnLoad": "1", "calcCompleted": calculation.get("calcCompleted", "1")})
         # The list of cells with formulas. Excel rebuilds a missing one, but calls a wrong one damage.
         self._dropped.add("xl/calcChain.xml")
         for listing in (self.part(_LINKS), self.part(_TYPES)):
