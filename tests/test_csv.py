@@ -8,7 +8,7 @@ import zipfile
 import pyarrow as pa
 import pytest
 
-from support.reading import parts_of, rows_of
+from support.reading import parts_of, refusal, rejected_lines, rows_of
 from towpath.errors import DataError
 from towpath.parsing import streams
 
@@ -155,3 +155,67 @@ def test_a_closing_total_is_not_taken_for_a_row(tmp_path):
         rows_of(tmp_path, content)
     assert rows_of(tmp_path, content, max_bad_rows=1) == [(1, "a"), (2, "b")]
     assert len(rows_of(tmp_path, content, total_row="keep")) == 3
+
+
+@pytest.mark.parametrize("block", [5, 2**20])
+@pytest.mark.parametrize(
+    ("end", "lines"),
+    [
+        ("Total,,3\n", [202]),
+        ('Total (EUR):,,"€1,234.50"\r\n,,\r\n\r\n', [202]),
+        ('Total,,3\n\n"Source:\nour ""books""",,\nPage 1\n', [202, 204, 206]),
+        ("Subtotal,,3\nGrand Total,,3", [202, 203]),
+        ("x,Total,\n", [202]),
+        ("Sum,7,7\nLee,8,8\n", []),
+    ],
+)
+def test_totals_are_judged_at_the_end_of_the_file_on_the_whole_row(tmp_path, monkeypatch, block, end, lines):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block)
+    content = "name,id,amount\n" + "Sum,1,1\n" * 199 + "Lee,2,2\n" + end
+    assert rejected_lines(tmp_path, content, {"id": "integer", "amount": "string"}) == lines
+
+
+def test_a_last_customer_called_sum_is_known_by_the_rest_of_the_row(tmp_path):
+    assert rows_of(tmp_path, "id,v,city\n1,Lee,York\n2,Sum,Leeds\n") == [(1, "Lee"), (2, "Sum")]
+    assert rejected_lines(tmp_path, "id,v,city,memo\n1,Lee,York,\n2,Total,,all cities\n") == [3]
+
+
+def test_the_delimiter_that_a_file_states_is_obeyed(tmp_path):
+    content = "sep=;\nName, first;Sum, EUR\nLee, Ann;1,5\n"
+    for format in ({}, {"skip_lines": 1}, {"delimiter": ";"}):
+        assert rows_of(tmp_path, content, {}, **format) == [("Lee, Ann", "1,5")]
+    assert rows_of(tmp_path, "sep=^\r\nid^v\r\n1^a\r\n") == [(1, "a")]
+    assert "line 1: `sep=` names a delimiter" in refusal(tmp_path, content, {}, delimiter=",")
+    assert rows_of(tmp_path, "sep=;\nid,v\n1,a\n", delimiter=",", skip_lines=1) == [(1, "a")]
+
+
+def test_rows_that_split_evenly_at_two_delimiters_are_not_guessed_at(tmp_path):
+    content = "name;price, EUR\ntea;1,5\n"
+    assert "Set `format.delimiter`" in refusal(tmp_path, content, {})
+    assert "Set `format.delimiter`" in refusal(tmp_path, "tea;1,5\n", {"v": "string", "n": "float"}, header=False)
+    assert rows_of(tmp_path, content, {}, delimiter=";") == [("tea", "1,5")]
+    assert rows_of(tmp_path, 'a,"b;c"\n1,"2;3"\n', {}) == [("1", "2;3")]
+    assert rows_of(tmp_path, "1,a|b\n2,c|d\n", header=False) == [(1, "a|b"), (2, "c|d")]
+
+
+def test_a_repeated_header_is_known_when_one_column_is_read(tmp_path):
+    assert rejected_lines(tmp_path, "id,v \n1,v\n\ufeffid,v \n2,b\n", {"v": "string"}, trim=True) == [3]
+
+
+def test_a_column_with_values_and_no_name_is_named_as_left_out(tmp_path):
+    assert parts_of(tmp_path, b"id,v,,\n1,a,\xff,\n")[0].ignored == ["column 3 (no name)"]
+
+
+@pytest.mark.parametrize(
+    "content", ['{"error": "denied"}', '{\n  "error": {\n    "code": 403\n  }\n}\n', "<html>502</html>"]
+)
+@pytest.mark.parametrize("format", [{}, {"header": False}, {"header": False, "skip_lines": 1}])
+@pytest.mark.parametrize("columns", [{}, {"v": "string"}])
+def test_an_error_page_is_no_table(tmp_path, content, format, columns):
+    assert "a server sent in place of the file" in refusal(tmp_path, content, columns, **format)
+
+
+def test_names_and_values_may_look_like_markup(tmp_path):
+    assert rows_of(tmp_path, "<ticker>,<close>\nA,1\n", {}) == [("A", "1")]
+    assert rows_of(tmp_path, "<b>Report</b>\nid,v\n1,<i>a</i>\n") == [(1, "<i>a</i>")]
+    assert rows_of(tmp_path, '{"a": 1}\n', {"v": "json"}, header=False, quote="none") == [('{"a": 1}',)]

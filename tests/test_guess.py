@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from support.project import ROOT
+from support.reading import workbook_of
 
 DAY = dt.date(2026, 1, 25)
 JAPANESE = "番号,氏名,日付\n" + "".join(f"{n},東京都の山田太郎さんです,2026年1月25日\n" for n in range(1, 30))
@@ -57,3 +58,40 @@ def test_the_schema_takes_the_examples_and_refuses_a_misspelt_key(project):
         pipeline = yaml.safe_load(path.read_text())
         validator.validate(pipeline)
         assert not validator.is_valid(pipeline | {"shedule": ""})
+
+
+@pytest.mark.parametrize(
+    ("value", "doubt"), [("26-01-15", "'%d-%m-%y' or '%y-%m-%d'"), ("15/03/55", "which century"), ("12E3", "a code")]
+)
+def test_a_value_with_two_readings_stays_text(project, warehouse, value, doubt):
+    assert doubt in guessed(project, f"id,v\n1,{value}\n")
+    project.run()
+    assert warehouse.rows() == [(1, value)]
+
+
+@pytest.mark.parametrize(
+    ("content", "row"),
+    [
+        ('\nid,"v\nw",ID,,id_2\n1,a,2,b,3\n', {"id": 1, "v\nw": "a", "ID_3": 2, "column_4": "b", "id_2": 3}),
+        (workbook_of(A=[[], ["n", "n"], [1, 2]]), {"n": 1, "n_2": 2}),
+        ("region,2024,2025\nnorth,17,18\n", {"region": "north", "2024": 17, "2025": 18}),
+        ("region,2026-01-01\nnorth,17\n", {"region": "north", "2026-01-01": 17}),
+        ("sep=;\na, b;c, d\nx, y;z, w\n", {"a, b": "x, y", "c, d": "z, w"}),
+        ("n,amount\n-007,12345678901234567.89\n", {"n": "-007", "amount": Decimal("12345678901234567.89")}),
+    ],
+    ids=range(6),
+)
+def test_the_header_is_found_and_every_column_gets_a_name(project, warehouse, content, row):
+    assert [column["name"] for column in yaml.safe_load(guessed(project, content))["columns"]] == list(row)
+    project.run()
+    assert warehouse.rows() == [tuple(row.values())]
+
+
+def test_a_key_that_some_objects_lack_is_optional(project):
+    pipeline = yaml.safe_load(guessed(project, '{"a": 1, "b": null, "c": 1}\n{"a": 2, "b": 3}\n'))
+    assert [column.get("optional") for column in pipeline["columns"]] == [None, None, True]
+
+
+def test_an_error_page_is_not_guessed_at(project):
+    project.write("landing/t.csv", "<html>\n<body>502</body>\n</html>\n")
+    assert "is an HTML page" in project.towpath("guess", "landing/t.csv").err

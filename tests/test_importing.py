@@ -238,3 +238,11 @@ def test_an_import_that_could_change_values_or_lose_rows_stops(project):
     }.items():
         project.write("old/other.yml", text.replace("{s}", "raw"))
         assert words in project.towpath("import", "embulk", "old/other.yml", "--out", ".").err
+
+
+def test_a_json_key_that_embulk_would_load_as_null_is_optional(project, warehouse):
+    project.write("landing/a.jsonl", '{"id": 1, "other": 2}\n')
+    parser = "{type: json, columns: [{name: id, type: long}, {name: v, type: string}]}"
+    imported(project, f"in: {{type: file, path_prefix: landing/a, parser: {parser}}}\n" + TO_TABLE % "replace")
+    project.run()
+    assert warehouse.rows() == [(1, None)]

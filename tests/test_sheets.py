@@ -144,3 +144,14 @@ def test_connect_leaves_the_tab_as_it_is(project, book):
     project.to_tab("SELECT 1 AS n")
     assert project.towpath("check", "--connect", "--blocks", "blocks.yaml").err == ""
     assert book.rows("Report") == [["old"]]
+
+
+def test_a_total_above_a_footnote_is_not_loaded(project, book, warehouse):
+    book.fill(Targets=[["name", "id", "v"], ["Sum", 1, 2], ["Lee", 2, 3], ["Total", None, 5], [], ["As of Monday"]])
+    project.from_tab()
+    assert "row 4: the row looks like a total" in project.fail()
+    project.from_tab(format={"max_bad_rows": "49%"})
+    assert "2 bad rows in 4" in project.fail()
+    project.from_tab(format={"max_bad_rows": "50%"})
+    project.run()
+    assert warehouse.rows() == [(1, "2"), (2, "3")]

@@ -87,7 +87,7 @@ def guess_pipeline(path: Path) -> str:
 
 
 def _yaml(value: Any) -> str:
-    is_bare = isinstance(value, str) and re.fullmatch(r"\w[\w./-]*", value) and value != "null"
+    is_bare = isinstance(value, str) and re.fullmatch(r"[^\W\d][\w./-]*", value) and value.lower() != "null"
     return str(value) if is_bare else json.dumps(value, ensure_ascii=False)
 
 

@@ -14,6 +14,7 @@ DELIMITERS = ",;\t|"
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 _EXCEL_HINT = re.compile(r'"?sep=([^\r\n"]?)"?[,;|\s]*', re.IGNORECASE)
 _ROWS_TO_COMPARE = 20
+_DECIMAL_COMMA = re.compile(r"\d,\d")
 
 
 @dataclass(frozen=True)
@@ -145,8 +146,11 @@ def _first_row(candidates: list[Iterator[_Line]], reading: Reading) -> _Line | N
         return None
     if not reading.format.header and reading.positional_names:
         firsts = [each for each in firsts if reading.fits_by_position(len(each[0].cells))] or firsts[:1]
-    # The delimiter that splits the line furthest. A comma wins a tie, unless the rows below fit both.
+    # The delimiter that splits the line furthest. A comma wins a tie, unless the rows fit both and it may
+    # be part of a name or a number.
     best = max((line for line, _ in firsts), key=lambda line: len(line.cells))
+    if not reading.format.header and not _DECIMAL_COMMA.search(best.delimiter.join(best.cells)):
+        return best
     fewest = 2 if reading.format.header else max(2, len(best.cells))
     rivals = [(line, rows) for line, rows in firsts if len(line.cells) >= fewest]
     if len(rivals) > 1 and sum(_is_table(line, rows, reading) for line, rows in rivals) > 1:

@@ -117,7 +117,7 @@ class CsvReader:
         """Files that were joined end to end repeat their header, which would pass for a row of text."""
         named = [(name, columns[at]) for at in columns if (name := self._layout.header[at])]
         repeats = np.ones(rows, bool)
-        for name, column in named:
+        for name, column in sorted(named, key=lambda each: each[1].get_total_buffer_size()):
             repeats &= flags(pc.match_substring(column, name))  # a BOM or spaces may come with it
             if not repeats.any():
                 return repeats

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import parquet
 
 from towpath.parsing.layout import Field, Reading
@@ -13,6 +14,8 @@ from towpath.parsing.raw import Rows, without_nulls
 from towpath.parsing.streams import BLOCK_BYTES, FileError, seekable, unreadable
 from towpath.values.names import fold
 from towpath.values.types import TYPES
+
+_FAR_MILLISECONDS = 2**50  # about 35,000 years
 
 
 class ParquetReader:
@@ -51,6 +54,10 @@ class ParquetReader:
             existing = (column.type for column in self._reading.table if fold(column.name) == fold(field.name))
             is_instant = (field.type or next(existing, None)) not in (TYPES["datetime"], TYPES["date"], TYPES["string"])
             return values.cast(TYPES["timestamp"]) if is_instant else values
+        if pa.types.is_timestamp(values.type) and values.type.unit == "ms":
+            # A time that microseconds cannot hold stays past the calendar, and so becomes a bad row.
+            ticks = pc.min_element_wise(values.view(pa.int64()), _FAR_MILLISECONDS, skip_nulls=False)
+            return pc.max_element_wise(ticks, -_FAR_MILLISECONDS, skip_nulls=False).view(values.type)
         null_values = self._reading.format.null_values
         if null_values and pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()

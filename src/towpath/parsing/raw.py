@@ -14,7 +14,7 @@ from towpath.parsing.layout import Field, Layout, Reading
 from towpath.parsing.repeated_keys import with_repeated_keys
 from towpath.parsing.streams import MAX_FIELD_BYTES
 from towpath.values.arrays import Numbers, flags, only, plain, text_bytes
-from towpath.values.convert import convert, misfit
+from towpath.values.convert import convert, misfit, standardised
 from towpath.values.moments import beyond_calendar
 from towpath.values.types import TYPES, standard
 
@@ -100,8 +100,8 @@ def typed(raw: Rows, reading: Reading) -> Rows:
             found.append((with_repeated_keys(plain(converted)), cause))
         if not (reading.holds_nul or field.private):  # what a filter makes of a private column is not known here
             found.append((_with_nul(converted), _NUL))
-        if pa.types.is_temporal(values.type):
-            found.append((beyond_calendar(converted), "the value is outside the years 1 to 9999"))
+        if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
+            found.append((beyond_calendar(standardised(values)), "the value is outside the years 1 to 9999"))
         for rows, cause in found:
             good[rows] = False
             for row in rows[: most_bad + 1].tolist():

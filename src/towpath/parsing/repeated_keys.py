@@ -5,16 +5,15 @@ only other text needs a closer look.
 """
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count, pairwise
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from towpath.values.arrays import Numbers, flags, text_bytes
+from towpath.values.arrays import Numbers, joined, text_bytes
 
 _VALUES_AT_ONCE = 64
 
@@ -39,16 +38,19 @@ def with_repeated_keys(documents: pa.Array) -> Numbers:
     """The positions of the JSON texts in which some object has a key twice."""
     if colons(text_bytes(documents)[0]) < 2:
         return np.empty(0, np.int64)
-    suspects = np.flatnonzero(flags(pc.match_like(documents, "%:%,%:%")))
-    return suspects[list(_repeating(documents.take(suspects).to_pylist()))]
+    data, offsets = text_bytes(joined(documents.fill_null("0"), ","))
+    text, edges = data.tobytes(), [*offsets[:-1:_VALUES_AT_ONCE].tolist(), len(data)]
+    found = []
+    for first, (start, end) in zip(count(0, _VALUES_AT_ONCE), pairwise(edges)):
+        if _may_lose_keys(b"[%b]" % text[start : end - 1]):
+            some = enumerate(documents[first : first + _VALUES_AT_ONCE].to_pylist(), first)
+            found += [at for at, each in some if each and repeats_key(each, nested=True)]
+    return np.array(found, np.int64)
 
 
-def _repeating(texts: list[str]) -> Iterator[int]:
-    for first in range(0, len(texts), _VALUES_AT_ONCE):
-        some = texts[first : first + _VALUES_AT_ONCE]
-        written = f"[{','.join(some)}]".encode()
-        with suppress(msgspec.DecodeError, RecursionError):
-            kept = msgspec.json.encode(msgspec.json.decode(written))
-            if kept == written or (rb"\u003" not in written and kept.count(b":") == written.count(b":")):
-                continue
-        yield from (at for at, text in enumerate(some, first) if repeats_key(text, nested=True))
+def _may_lose_keys(written: bytes) -> bool:
+    try:
+        kept = msgspec.json.encode(msgspec.json.decode(written))
+    except (msgspec.DecodeError, RecursionError):  # such as a number that no float can hold
+        return True
+    return kept != written and (rb"\u003" in written or kept.count(b":") != written.count(b":"))

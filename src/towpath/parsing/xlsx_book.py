@@ -64,7 +64,7 @@ class Book:
             for sheet, link in reader.parser.find_sheets()
             if link.Type.endswith("/worksheet")
         ]
-        strings = reader.package.find(SHARED_STRINGS)
+        strings = next((part for part in reader.package.Override if part.ContentType == SHARED_STRINGS), None)
         self._strings = list(map(_string, self._elements(strings.PartName[1:], f"{_MAIN}si"))) if strings else []
         self._styles = self._read_styles() if ARC_STYLE in reader.valid_files else {}
         # A program that cannot work out formulas, such as XlsxWriter, gives each the result 0 and asks for
