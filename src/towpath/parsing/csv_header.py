@@ -162,8 +162,7 @@ def _first_row(candidates: list[Iterator[_Line]], reading: Reading) -> _Line | N
 
 def _is_table(first: _Line, rest: Iterator[_Line], reading: Reading) -> bool:
     """Whether the top rows are all as wide as the first, and none was split inside its quotes."""
-    top = [first, *islice(rest, _ROWS_TO_COMPARE)]
+    top, quote = [first, *islice(rest, _ROWS_TO_COMPARE)], reading.format.quote
     return (len(top) > 1 or not reading.format.header) and all(
-        len(line.cells) == len(first.cells) and not any(reading.format.quote in cell for cell in line.cells)
-        for line in top
+        len(line.cells) == len(first.cells) and (quote == "none" or quote not in "".join(line.cells)) for line in top
     )

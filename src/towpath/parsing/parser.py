@@ -16,7 +16,7 @@ from towpath.parsing.csv_reader import CsvReader
 from towpath.parsing.layout import Reading
 from towpath.parsing.raw import BadRow, Reader, Rows, typed
 from towpath.parsing.streams import FileError
-from towpath.parsing.totals import CLOSING_ROWS, without_totals
+from towpath.parsing.totals import FileEnd
 from towpath.parts import Part, Reject, part_sizes
 from towpath.stores.base import Fetched
 from towpath.values.arrays import Numbers
@@ -156,17 +156,13 @@ class Parser:
         """Each file's stretches, and then None. Those that could be its last wait, since they may hold totals."""
         format = self._reading.format
         may_have_total = format.total_row == "bad" and format.header and format.type in ("csv", "xlsx")
-        waiting: list[Rows] = []
+        end = FileEnd(format.null_values)
         for file, rows in in_order(self._jobs(files)):
             if rows is None:
-                yield from ((file, each) for each in [*without_totals(waiting, format.null_values), None])
-                waiting = []
-            elif may_have_total:
-                waiting.append(rows)
-                while sum(len(each.records) + len(each.bad) for each in waiting[1:]) >= CLOSING_ROWS:
-                    yield file, waiting.pop(0)
+                ready = [*end.without_totals(), None]
             else:
-                yield file, rows
+                ready = [*end.hold(rows)] if may_have_total else [rows]
+            yield from ((file, each) for each in ready)
 
     def _jobs(self, files: list[_File]) -> Iterator[Callable[[], tuple[_File, Rows | None]]]:
         def job(file: _File, stretch: Callable[[], Rows] | None) -> tuple[_File, Rows | None]:

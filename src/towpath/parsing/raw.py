@@ -101,7 +101,9 @@ def typed(raw: Rows, reading: Reading) -> Rows:
         if not (reading.holds_nul or field.private):  # what a filter makes of a private column is not known here
             found.append((_with_nul(converted), _NUL))
         if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
-            found.append((beyond_calendar(standardised(values)), "the value is outside the years 1 to 9999"))
+            found.append(
+                (beyond_calendar(standardised(values)), "the value is outside the years 1 to 9999. Mend it in the file")
+            )
         for rows, cause in found:
             good[rows] = False
             for row in rows[: most_bad + 1].tolist():

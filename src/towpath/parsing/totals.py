@@ -1,7 +1,8 @@
 """The totals that close a report, which would double every sum if they were loaded."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from towpath.parsing.layout import Layout
 from towpath.parsing.raw import BadRow, Rows
 
-CLOSING_ROWS = 30  # how far from a file's end a total is looked for
+_CLOSING_ROWS = 30  # how far from a file's end a total is looked for
+_MOST_HELD = 5  # stretches, so that a file of huge rows does not fill the memory
 _LABEL = re.compile(
     r"(?:(?:grand |sub[ -]?)?totals?|sum|(?:gesamt|zwischen)?summe|gesamt|total g[eé]n[eé]ral"
     r"|合計|総計|総合計|小計|합계|총계|소계|合计|总计|小计) ?(?:\(.*\))? ?[:：]?",
@@ -20,25 +22,45 @@ _TOTAL = "the row looks like a total of those above it. Remove it, or set `forma
 _FOOTNOTE = "the row looks like a footnote under a total. Remove it, or set `format.total_row: keep`"
 
 
-def without_totals(end: Sequence[Rows], null_values: Sequence[str]) -> list[Rows]:
-    """Turn the totals in a file's last stretches into bad rows, and the footnotes under them too."""
-    nothing = {"", "-", *null_values}
-    backwards = ((at, *row) for at in reversed(range(len(end))) for row in end[at].backwards())
-    closing: list[tuple[int, BadRow]] = []
-    up_to_a_total = 0
-    for at, record, texts in islice(backwards, CLOSING_ROWS):
-        cells = ["" if text.strip() in nothing else text.strip() for text in texts]
-        if _is_total(cells, end[at].layout):
-            closing.append((at, BadRow(record, _TOTAL)))
-            up_to_a_total = len(closing)
-        elif _is_footnote(cells, end[at].layout):
-            closing.append((at, BadRow(record, _FOOTNOTE)))
+class FileEnd:
+    """Holds back the stretches that could be a file's last, until it is known whether they are."""
+
+    def __init__(self, null_values: Sequence[str]) -> None:
+        self._nothing = {"", "-", *null_values}
+        self._held: list[Rows] = []
+
+    def hold(self, rows: Rows) -> Iterator[Rows]:
+        """Take the next stretch, and give up those that are now too far from the end."""
+        held = self._held
+        if held and not _size(rows):
+            held[-1] = replace(held[-1], span=held[-1].span + rows.span)
         else:
-            break
-    stretches = list(end)
-    for at, row in closing[:up_to_a_total]:
-        stretches[at] = stretches[at].without(np.equal(stretches[at].records, row.record), [row])
-    return stretches
+            held.append(rows)
+        while len(held) > _MOST_HELD or sum(map(_size, held[1:])) >= _CLOSING_ROWS:
+            yield held.pop(0)
+
+    def without_totals(self) -> list[Rows]:
+        """Give up the last stretches, in which totals are bad rows, and so are the footnotes under them."""
+        end, self._held = self._held, []
+        backwards = ((at, *row) for at in reversed(range(len(end))) for row in end[at].backwards())
+        closing: list[tuple[int, BadRow]] = []
+        up_to_a_total = 0
+        for at, record, texts in islice(backwards, _CLOSING_ROWS):
+            cells = ["" if text.strip() in self._nothing else text.strip() for text in texts]
+            if _is_total(cells, end[at].layout):
+                closing.append((at, BadRow(record, _TOTAL)))
+                up_to_a_total = len(closing)
+            elif _is_footnote(cells, end[at].layout):
+                closing.append((at, BadRow(record, _FOOTNOTE)))
+            else:
+                break
+        for at, row in closing[:up_to_a_total]:
+            end[at] = end[at].without(np.equal(end[at].records, row.record), [row])
+        return end
+
+
+def _size(rows: Rows) -> int:
+    return len(rows.records) + len(rows.bad)
 
 
 def _is_total(cells: list[str], layout: Layout) -> bool:

@@ -18,7 +18,8 @@ from towpath.parsing.xlsx_book import Book, Sheet
 from towpath.values.names import fold
 
 # XML's faults are SyntaxErrors, and openpyxl raises TypeError or ValueError for an attribute that it does not expect.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, SyntaxError, TypeError, ValueError)
+_DAMAGED_XML = (SyntaxError, TypeError, ValueError)
+_DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError)
 
 
 class XlsxReader(CellPlaces):
@@ -41,7 +42,7 @@ class XlsxReader(CellPlaces):
                     yield partial(lambda ready: ready, rows)
                 if top:
                     self._note_merged_rows(sheet, top)
-            except _DAMAGE as error:
+            except _DAMAGED_XML + _DAMAGED_ZIP as error:
                 problem = "is not a whole xlsx workbook. Check `format.type`, or send the file again."
                 raise unreadable(stream, b"PK", problem, error) from None
 
