@@ -159,10 +159,12 @@ class Parser:
         end = FileEnd(format.null_values)
         for file, rows in in_order(self._jobs(files)):
             if rows is None:
-                ready = [*end.without_totals(), None]
+                yield from ((file, each) for each in end.without_totals())
+                yield file, None
+            elif may_have_total:
+                yield from ((file, each) for each in end.hold(rows))
             else:
-                ready = [*end.hold(rows)] if may_have_total else [rows]
-            yield from ((file, each) for each in ready)
+                yield file, rows
 
     def _jobs(self, files: list[_File]) -> Iterator[Callable[[], tuple[_File, Rows | None]]]:
         def job(file: _File, stretch: Callable[[], Rows] | None) -> tuple[_File, Rows | None]:
