@@ -14,16 +14,16 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
   build: []
   work_pool:
     name: towpath
-  concurrency_limit: 1
+  concurrency_limit:
+    limit: 1
+    grace_period_seconds: 1200
   schedules:
   - slug: cron
     cron: '*/10 * * * *'
     timezone: Asia/Tokyo
-    active: true
   parameters:
     pipeline:
       name: customers
-      description: Gzip CSV exports of customers become a typed table, without names and addresses.
       schedule: '*/10 * * * *'
       timezone: Asia/Tokyo
       alert: alerts
@@ -79,16 +79,16 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
   build: []
   work_pool:
     name: towpath
-  concurrency_limit: 1
+  concurrency_limit:
+    limit: 1
+    grace_period_seconds: 1200
   schedules:
   - slug: cron
     cron: 0 3 * * *
     timezone: Asia/Seoul
-    active: true
   parameters:
     pipeline:
       name: keywords
-      description: New and changed keywords go from the application's PostgreSQL to the reporting one.
       schedule: 0 3 * * *
       timezone: Asia/Seoul
       alert: alerts
@@ -111,10 +111,14 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
   build: []
   work_pool:
     name: towpath
-  concurrency_limit: 1
+  concurrency_limit:
+    limit: 1
+    grace_period_seconds: 1200
   schedules: []
   triggers:
-  - type: event
+  - name: marts after customers
+    description: Starts marts, with the same date, when customers has succeeded with something new.
+    type: event
     enabled: true
     expect:
     - towpath.pipeline.published
@@ -123,12 +127,10 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
       - towpath.pipeline.customers
     parameters:
       date: '{{ event.payload.date | string }}'
+      started_by: '{{ event.payload.started_by | string }}'
   parameters:
     pipeline:
       name: marts
-      description: The Dataform models are built on the customers table, each once its assertions pass.
-      after:
-      - customers
       alert: alerts
       project: deployments/models
       database: warehouse
@@ -141,16 +143,16 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
   build: []
   work_pool:
     name: towpath
-  concurrency_limit: 1
+  concurrency_limit:
+    limit: 1
+    grace_period_seconds: 1200
   schedules:
   - slug: cron
     cron: 0 7 * * *
     timezone: Asia/Seoul
-    active: true
   parameters:
     pipeline:
       name: nps-report
-      description: The daily NPS in Redshift becomes a tab that colleagues read.
       schedule: 0 7 * * *
       timezone: Asia/Seoul
       alert: alerts
@@ -169,10 +171,14 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
   build: []
   work_pool:
     name: towpath
-  concurrency_limit: 1
+  concurrency_limit:
+    limit: 1
+    grace_period_seconds: 1200
   schedules: []
   triggers:
-  - type: event
+  - name: store-report after marts
+    description: Starts store-report, with the same date, when marts has succeeded with something new.
+    type: event
     enabled: true
     expect:
     - towpath.pipeline.published
@@ -181,12 +187,10 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
       - towpath.pipeline.marts
     parameters:
       date: '{{ event.payload.date | string }}'
+      started_by: '{{ event.payload.started_by | string }}'
   parameters:
     pipeline:
       name: store-report
-      description: The customers of each store, from the models, become a tab.
-      after:
-      - marts
       alert: alerts
       source:
         database: warehouse
@@ -203,16 +207,16 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
   build: []
   work_pool:
     name: towpath
-  concurrency_limit: 1
+  concurrency_limit:
+    limit: 1
+    grace_period_seconds: 1200
   schedules:
   - slug: cron
     cron: 30 * * * *
     timezone: Asia/Seoul
-    active: true
   parameters:
     pipeline:
       name: targets
-      description: The sales targets that colleagues keep in a tab become a Redshift table.
       schedule: 30 * * * *
       timezone: Asia/Seoul
       alert: alerts
@@ -243,16 +247,16 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
   build: []
   work_pool:
     name: towpath
-  concurrency_limit: 1
+  concurrency_limit:
+    limit: 1
+    grace_period_seconds: 1200
   schedules:
   - slug: cron
     cron: '* * * * *'
     timezone: UTC
-    active: true
   parameters:
     pipeline:
       name: uploads
-      description: Each {dataset}/{table}/{name}.gz that is uploaded to S3 is appended to that table.
       schedule: '* * * * *'
       alert: alerts
       source:

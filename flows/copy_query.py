@@ -7,6 +7,7 @@ from prefect import flow
 
 from towpath.config.copy_query import CopyQuery
 from towpath.errors import StalePlanError
+from towpath.flows.parameters import DEPLOYED, AsJson
 from towpath.flows.run import FLOW, Run
 from towpath.planning.queries import QueryPlan
 from towpath.sources.reading import Snapshots
@@ -19,19 +20,27 @@ from towpath.tasks.query_job import QueryJob
 
 
 @flow(name="copy-query", **FLOW)
-def copy_query(date: dt.date | None = None, full_refresh: bool = False, *, pipeline: CopyQuery) -> Summary:
+def copy_query(
+    date: dt.date | None = None,
+    full_refresh: bool = False,
+    *,
+    pipeline: AsJson[CopyQuery] = DEPLOYED,
+    started_by: str = "",
+) -> Summary:
     """Read from one snapshot of a database, check the rows, and publish them.
 
     Args:
         date: The run's date. By default the day that it was scheduled for.
         full_refresh: Read every row again, whatever the cursor, replacing the table's rows and its record.
-        pipeline: What to copy, and where.
+        pipeline: What to copy, and where. A run in which it is edited is a trial.
+        started_by: The run that this one comes `after`. Leave it empty.
     """
-    run = Run(pipeline, date, full_refresh)
+    run = Run(pipeline, date, full_refresh, started_by)
     jobs = [QueryJob(pipeline, table, run.origin, run.adapters, run.occasion) for table in pipeline.source.each_table]
     with run.working(), Snapshots(pipeline) as snapshots:
         plans = plan_queries(jobs) if len(jobs) > 1 else {}
-        run.settle(partial(_copy, job, plans, snapshots) for job in jobs)
+        for job in jobs:
+            run.settle(job, partial(_copy, job, plans, snapshots))
     return run.summary()
 
 

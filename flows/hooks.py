@@ -1,110 +1,139 @@
-"""The state hooks. A deployment that keeps failing sends one message, a reminder now and then, and one on recovery."""
+"""The state hooks, which keep Slack's last word on a pipeline true without flooding it."""
 
+import datetime as dt
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.logging.loggers import flow_run_logger
-from prefect.variables import Variable
-from pydantic import BaseModel
+from prefect.states import Crashed
+from pydantic import ValidationError
 
 from towpath.blocks import resolve
-from towpath.config.automations import HANDLED, crash_automation
+from towpath.config.automations import HANDLED, LOST, crash_automation, late_automation
+from towpath.config.base import complaints
 from towpath.config.deployments import alert_tag
-from towpath.errors import TowpathError, counted
+from towpath.config.files import FLOWS
+from towpath.errors import TowpathError, TransientError, counted
 from towpath.flows import server
-from towpath.flows.alerts import alert_for, link_to
-from towpath.slack import Alert, send
-from towpath.summary import Summary
-
-REMINDER_SECONDS = 6 * 3_600
-
-
-def _pipeline_of(flow_run: FlowRun) -> dict[str, Any]:
-    """Empty if nobody is to be told. The parameters may be the very thing that is wrong, so nothing is assumed."""
-    given = flow_run.parameters.get("pipeline")
-    given = given.model_dump() if isinstance(given, BaseModel) else given if isinstance(given, dict) else {}
-    return {} if given.get("alert") in (None, "none") else given
+from towpath.flows.slack_thread import SlackThread
+from towpath.flows.standing import Standing, given_pipeline, standing_of
+from towpath.slack import Alert, News, send
+from towpath.summary import Failure, Summary
 
 
-@contextmanager
-def _never_raising(flow: Any, flow_run: FlowRun) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        why = str(error) if isinstance(error, TowpathError) else type(error).__name__
-        flow_run_logger(flow_run, flow).log(logging.ERROR, "Slack was not told: %s", why, extra={"for_terminal": True})
+class _Teller:
+    def __init__(self, flow: Any, flow_run: FlowRun) -> None:
+        given = given_pipeline(flow_run)
+        self._flow, self._flow_run = flow, flow_run
+        self.block = "" if given.get("alert") in (None, "none") else str(given["alert"])
+        self.standing = Standing(str(given.get("name", flow_run.name)), None, "")
+        with suppress(TransientError):  # Slack is told all the same
+            self.standing = standing_of(flow.name, flow_run)
 
+    def tell(self, title: str, cause: str, effect: str = "", news: News = "bad") -> None:
+        title = f"{self.standing.name} {title}{' in a trial run' if self.standing.trial else ''}"
+        send(resolve.slack(self.block), Alert(title, cause, effect, server.link_to(self._flow_run), news))
 
-class _Streak:
-    """A deployment's failures since it last succeeded. If Prefect cannot say, Slack is told all the same."""
-
-    def __init__(self, flow_run: FlowRun) -> None:
-        self._name = flow_run.deployment_id and f"towpath-failing-{flow_run.deployment_id}"
-        saved: Any = {}
-        with suppress(Exception):
-            saved = (self._name and Variable.get(self._name)) or {}
-        self.failures, self.told_at = saved.get("failures", 0), saved.get("told_at", 0)
-
-    def save(self) -> None:
-        with suppress(Exception):
-            if self._name and self.failures:
-                Variable.set(self._name, {"failures": self.failures, "told_at": self.told_at}, overwrite=True)
-            elif self._name:
-                Variable.unset(self._name)
+    @contextmanager
+    def never_raising(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            why = str(error) if isinstance(error, TowpathError) else type(error).__name__
+            logger = flow_run_logger(self._flow_run, self._flow)
+            logger.log(logging.ERROR, "Slack was not told: %s", why, extra={"for_terminal": True})
 
 
 def tell_of_failure(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
-    if not (given := _pipeline_of(flow_run)) or (
-        state.is_crashed() and _is_left_to_the_server(flow_run, given["alert"])
-    ):
+    """A trial's failure is always told. The pipeline's own is told if its cause is new, and else now and then."""
+    if not (teller := _Teller(flow, flow_run)).block:
         return
-    streak = _Streak(flow_run)
-    streak.failures += 1
-    with _never_raising(flow, flow_run):
-        if time.time() - streak.told_at > REMINDER_SECONDS:
-            alert = alert_for(flow.name, given, flow_run, state)
-            again = f", {streak.failures:,} times in a row" * (streak.failures > 1)
-            send(resolve.slack(given["alert"]), replace(alert, title=alert.title + again))
-            streak.told_at = time.time()
-        with suppress(TowpathError):  # without it, the server speaks up too
+    failure, verb = _failure_of(flow.name, flow_run, state), "crashed" if state.is_crashed() else "failed"
+    with teller.never_raising():
+        if teller.standing.trial:
+            teller.tell(verb, failure.cause, failure.effect)
+        else:
+            thread = SlackThread(teller.standing, flow_run, teller.block)
+            if state.is_crashed() and _is_left_to_the_server(flow_run, teller.block, thread):
+                return
+            thread.failures += 1
+            try:
+                if thread.is_news(failure.cause):
+                    again = f", {thread.failures:,} times in a row" if thread.failures > 1 else ""
+                    teller.tell(verb + again, failure.cause, failure.effect)
+                    thread.note_told(failure.cause)
+            finally:
+                thread.save()
+        with suppress(TransientError):  # without this event, the server speaks up too
             attempt = f"{flow_run.id}/{flow_run.run_count}"
-            server.send_event(HANDLED, f"prefect.flow-run.{flow_run.id}", attempt, flow_run.tags)
-    streak.save()
+            server.send_event(HANDLED, f"prefect.flow-run.{flow_run.id}", attempt, [alert_tag(teller.block)])
 
 
-def _is_left_to_the_server(flow_run: FlowRun, block: str) -> bool:
+def _is_left_to_the_server(flow_run: FlowRun, block: str, thread: SlackThread) -> bool:
     """Many crashes run no hook, so where there is an automation it tells of them all."""
-    with suppress(TowpathError):
-        named = {"name": {"any_": [crash_automation(block)]}}
-        return alert_tag(block) in flow_run.tags and any(
-            each["enabled"] for each in server.ask("/automations/filter", automations=named)
-        )
-    return False
+    is_watched = any(each["enabled"] and each["name"] == crash_automation(block) for each in thread.automations)
+    return is_watched and alert_tag(block) in flow_run.tags
 
 
-def tell_of_recovery(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
-    if not (flow_run.deployment_id and (given := _pipeline_of(flow_run))):
+def _failure_of(flow: str, flow_run: FlowRun, state: State[Any]) -> Failure:
+    """Only our own messages are known to quote no cell. A driver's or a filter's may."""
+    error = getattr(state.data, "result", state.data)
+    if isinstance(failure := getattr(error, "failure", None), Failure):
+        return failure
+    try:
+        pipeline = FLOWS[flow].model_validate(given_pipeline(flow_run))
+    except ValidationError as fault:
+        return Failure(f"Its parameters are wrong. {complaints(fault)}", "No table was changed.")
+    if state.is_crashed():
+        return Failure("Its process was stopped or killed, as happens when it runs out of memory.")
+    if state.name == "TimedOut":
+        return Failure(f"It ran past its `timeout` of {pipeline.timeout}.")
+    if not flow_run.start_time:
+        return Failure("Its `date` or `full_refresh` is wrong.", "No table was changed.")
+    return Failure(f"An unexpected {type(error).__name__}. The run's log has the details.")
+
+
+def tell_of_success(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
+    """Slack hears of a recovery, and of rejected rows."""
+    if given_pipeline(flow_run).get("alert") in (None, "none"):
         return
-    with _never_raising(flow, flow_run):
-        streak = _Streak(flow_run)
-        if streak.failures or server.state_before(flow_run) == "CRASHED":
-            cause = f"It has succeeded after {counted(streak.failures, 'failure') if streak.failures else 'a crash'}."
-            send(
-                resolve.slack(given["alert"]),
-                Alert(f"{given['name']} has recovered", cause, "", link_to(flow_run), "good"),
-            )
-            streak.failures = 0
-            streak.save()
+    teller, summary = _Teller(flow, flow_run), getattr(state.data, "result", state.data)
+    with teller.never_raising():
+        if not teller.standing.trial:
+            thread = SlackThread(teller.standing, flow_run, teller.block)
+            if troubles := _troubles(thread, teller.block, lost=_end_lost_runs(flow_run, teller.standing, thread)):
+                teller.tell("has recovered", f"It has succeeded after {' and '.join(troubles)}.", news="good")
+                thread.failures = 0
+                thread.note_told(None)
+                thread.save()
+        if isinstance(summary, Summary) and summary.rejects:
+            teller.tell("succeeded, with bad rows", summary.rejects, news="warning")
 
 
-def tell_of_rejects(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
-    summary = getattr(state.data, "result", state.data)
-    if isinstance(summary, Summary) and summary.rejects and (given := _pipeline_of(flow_run)):
-        with _never_raising(flow, flow_run):
-            title = f"{given['name']} succeeded, with bad rows"
-            send(resolve.slack(given["alert"]), Alert(title, summary.rejects, "", link_to(flow_run), "warning"))
+def _troubles(thread: SlackThread, block: str, *, lost: bool) -> list[str]:
+    troubles = {
+        counted(thread.failures, "failure"): thread.failures,
+        "a crash": lost or crash_automation(block) in thread.told_by_server,
+        "a late start": late_automation(block) in thread.told_by_server,
+    }
+    return [words for words, has_happened in troubles.items() if has_happened]
+
+
+def _end_lost_runs(flow_run: FlowRun, standing: Standing, thread: SlackThread) -> bool:
+    """A deployment runs once at a time, so an earlier run that still shows as running was killed with its worker.
+
+    Left alone, it would be called crashed minutes after this success.
+    """
+    limit = (standing.deployment or {}).get("global_concurrency_limit") or {}
+    if not (flow_run.deployment_id and flow_run.start_time and limit.get("limit") == 1):
+        return False
+    running = [each for each in thread.other_runs if each["state_type"] == "RUNNING"]
+    lost = [
+        each["id"] for each in running if dt.datetime.fromisoformat(each["state"]["timestamp"]) < flow_run.start_time
+    ]
+    for id in lost:
+        server.set_state(id, Crashed(name=LOST, message="It was killed with its worker. A later run has succeeded."))
+    return bool(lost)

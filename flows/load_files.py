@@ -7,6 +7,7 @@ from functools import partial
 from prefect import flow
 
 from towpath.config.load_files import LoadFiles
+from towpath.flows.parameters import DEPLOYED, AsJson
 from towpath.flows.run import FLOW, Run
 from towpath.flows.staging import stage_files
 from towpath.parsing.parser import Parser
@@ -21,19 +22,27 @@ from towpath.tasks.shards import staged_by_shards
 
 
 @flow(name="load-files", **FLOW)
-def load_files(date: dt.date | None = None, full_refresh: bool = False, *, pipeline: LoadFiles) -> Summary:
+def load_files(
+    date: dt.date | None = None,
+    full_refresh: bool = False,
+    *,
+    pipeline: AsJson[LoadFiles] = DEPLOYED,
+    started_by: str = "",
+) -> Summary:
     """Load the files that are new, check the table, and publish it.
 
     Args:
         date: The run's date. By default the day that it was scheduled for.
         full_refresh: Load every file again, replacing the table's rows and its record.
-        pipeline: What to load, and where.
+        pipeline: What to load, and where. A run in which it is edited is a trial.
+        started_by: The run that this one comes `after`. Leave it empty.
     """
-    run = Run(pipeline, date, full_refresh)
+    run = Run(pipeline, date, full_refresh, started_by)
     days = pipeline.days(run.date, run.is_scheduled)
     jobs = [FilesJob(pipeline, replace(run.origin, date=day), run.adapters) for day in days]
     with run.working():
-        run.settle(partial(_load_day, job, job is not jobs[-1], run.is_deployed) for job in jobs)
+        for job in jobs:
+            run.settle(job, partial(_load_day, job, job is not jobs[-1], run.is_deployed))
     return run.summary()
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from prefect import flow
 
 from towpath.config.load_sheet import LoadSheet
+from towpath.flows.parameters import DEPLOYED, AsJson
 from towpath.flows.run import FLOW, Run
 from towpath.summary import Outcome, Summary
 from towpath.tasks.load import load_all
@@ -16,17 +17,25 @@ from towpath.tasks.sheet_job import SheetJob
 
 
 @flow(name="load-sheet", **FLOW)
-def load_sheet(date: dt.date | None = None, full_refresh: bool = False, *, pipeline: LoadSheet) -> Summary:
+def load_sheet(
+    date: dt.date | None = None,
+    full_refresh: bool = False,
+    *,
+    pipeline: AsJson[LoadSheet] = DEPLOYED,
+    started_by: str = "",
+) -> Summary:
     """Read the tab, check the table, and publish it.
 
     Args:
         date: The run's date. By default the day that it was scheduled for.
         full_refresh: Replace the table's rows and its record, whatever the mode.
-        pipeline: What to load, and where.
+        pipeline: What to load, and where. A run in which it is edited is a trial.
+        started_by: The run that this one comes `after`. Leave it empty.
     """
-    run = Run(pipeline, date, full_refresh)
+    run = Run(pipeline, date, full_refresh, started_by)
+    job = SheetJob(pipeline, run.origin, run.adapters, run.occasion)
     with run.working():
-        run.settle([partial(_load, SheetJob(pipeline, run.origin, run.adapters, run.occasion))])
+        run.settle(job, partial(_load, job))
     return run.summary()
 
 

@@ -12,6 +12,7 @@ from towpath.config.route_files import RouteFiles
 from towpath.config.routing import Router
 from towpath.config.spans import span
 from towpath.errors import DataError
+from towpath.flows.parameters import DEPLOYED, AsJson
 from towpath.flows.run import FLOW, Run
 from towpath.flows.sifting import load_what_is_good
 from towpath.planning.arrivals import Arrivals
@@ -25,15 +26,22 @@ DRAIN_SECONDS = 600  # after which no new round is begun, so that a busy queue c
 
 
 @flow(name="route-files", **FLOW)
-def route_files(date: dt.date | None = None, full_refresh: bool = False, *, pipeline: RouteFiles) -> Summary:
+def route_files(
+    date: dt.date | None = None,
+    full_refresh: bool = False,
+    *,
+    pipeline: AsJson[RouteFiles] = DEPLOYED,
+    started_by: str = "",
+) -> Summary:
     """Load each new file into its table. A message is deleted only once its files are published.
 
     Args:
         date: The run's date, for filters and checks. By default the day that it was scheduled for.
         full_refresh: Without a queue: load every file again, replacing each table's rows and its record.
-        pipeline: Where files arrive, and where each goes.
+        pipeline: Where files arrive, and where each goes. A run in which it is edited is a trial.
+        started_by: The run that this one comes `after`. Leave it empty.
     """
-    run = Run(pipeline, date, full_refresh)
+    run = Run(pipeline, date, full_refresh, started_by)
     with run.working():
         if pipeline.source.queue:
             _drain(pipeline, pipeline.source.queue, run)
@@ -63,8 +71,10 @@ def _drain(pipeline: RouteFiles, name: str, run: Run) -> None:
 
 
 def _load(pipeline: RouteFiles, arrivals: Arrivals, run: Run, round: str = "") -> None:
+    tables = dict.fromkeys(arrivals.faults.values(), "")  # of each fault
     for way, objects in arrivals.ways.items():
         job = RouteJob(pipeline, way, objects, replace(run.origin, batch=round), run.adapters)
-        arrivals.faults |= load_what_is_good(job, run)
-    for error in dict.fromkeys(arrivals.faults.values()):
-        run.fail(error)
+        arrivals.faults |= (faults := load_what_is_good(job, run))
+        tables |= dict.fromkeys(faults.values(), way.table)
+    for error, table in tables.items():
+        run.fail(error, table)

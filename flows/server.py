@@ -6,14 +6,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.settings import get_current_settings
 from prefect.states import Cancelled
+from prefect.variables import Variable
 
-from towpath.config.deployments import PUBLISHED, resource_of
+from towpath.config.tags import TRIAL
 from towpath.errors import TransientError
+
+_PAGE = 200
 
 
 @contextmanager
@@ -25,9 +30,72 @@ def _client(doing: str) -> Iterator[Any]:
         raise TransientError(f"{doing} failed: the Prefect API did not answer ({type(error).__name__}).") from None
 
 
-def ask(path: str, **body: Any) -> Any:
+def link_to(flow_run: FlowRun) -> str | None:
+    ui = get_current_settings().ui_url
+    return f"{ui}/runs/flow-run/{flow_run.id}" if ui else None
+
+
+def request(method: str, path: str, body: Any = None) -> Any:
     with _client("Asking Prefect") as client:
-        return client.request("POST", path, json=body).json()
+        reply = client.request(method, path, json=body)
+    return reply.json() if reply.content else None
+
+
+def ask(path: str, **body: Any) -> Any:
+    return request("POST", path, body)
+
+
+def deployment_of(flow_run: FlowRun, flow: str, name: str) -> dict[str, Any] | None:
+    """The one that the run came from, or else the one that has this name."""
+    which = {"id": {"any_": [str(flow_run.deployment_id)]}} if flow_run.deployment_id else {"name": {"any_": [name]}}
+    return next(iter(ask("/deployments/filter", flows={"name": {"any_": [flow]}}, deployments=which)), None)
+
+
+def read_variable(name: str) -> Any:
+    return next((each["value"] for each in ask("/variables/filter", variables={"name": {"any_": [name]}})), None)
+
+
+def save_variable(name: str, value: Any) -> None:
+    with _client("Saving a variable in Prefect"):
+        Variable.set(name, value, overwrite=True)
+
+
+def automations(*names: str) -> list[dict[str, Any]]:
+    """Those with these names, or else all."""
+    found: list[dict[str, Any]] = []
+    which = {"name": {"any_": names}} if names else None
+    while page := ask("/automations/filter", automations=which, sort="CREATED_DESC", offset=len(found), limit=_PAGE):
+        found += page
+        if len(page) < _PAGE:
+            break
+    return found
+
+
+def firings(automations: Sequence[dict[str, Any]], since: dt.datetime) -> Iterator[dict[str, Any]]:
+    """The event that the server has kept of each."""
+    which = {
+        "occurred": {"since": since.isoformat()},
+        "event": {"name": ["prefect.automation.triggered"]},
+        "resource": {"id": [f"prefect.automation.{each['id']}" for each in automations]},
+    }
+    page = ask("/events/filter", filter=which)
+    while True:
+        yield from page["events"]
+        if not page["next_page"]:
+            return
+        page = request("GET", f"/events/filter/next?{urlsplit(page['next_page']).query}")
+
+
+def rearm(automation: dict[str, Any]) -> None:
+    """With a new id its trigger forgets that it has fired, and so no longer holds back the next event."""
+    trigger = {name: value for name, value in automation["trigger"].items() if name != "id"}
+    kept = {name: automation[name] for name in ("name", "description", "enabled", "actions")}
+    request("PUT", f"/automations/{automation['id']}", kept | {"trigger": trigger})
+
+
+def set_state(flow_run_id: str, state: State[Any]) -> None:
+    with _client("Changing a run's state") as client:
+        client.set_flow_run_state(flow_run_id, state)
 
 
 def send_event(name: str, resource: str, key: str, tags: Sequence[str] = (), **payload: str) -> None:
@@ -40,13 +108,8 @@ def send_event(name: str, resource: str, key: str, tags: Sequence[str] = (), **p
         "related": [{"prefect.resource.id": f"prefect.tag.{tag}", "prefect.resource.role": "tag"} for tag in tags],
         "payload": payload,
     }
-    with _client("Telling Prefect what was published") as client:
+    with _client("Sending Prefect an event") as client:
         client.request("POST", "/events", json=[event])
-
-
-def announce(pipeline: str, date: dt.date, attempt: str) -> None:
-    """Starts the pipelines that come `after`."""
-    send_event(PUBLISHED, resource_of(pipeline), f"{attempt}/{date}", date=str(date))
 
 
 def cancel_overdue(flow_run: FlowRun) -> int:
@@ -58,23 +121,23 @@ def cancel_overdue(flow_run: FlowRun) -> int:
     }
     found = ask("/flow_runs/filter", flow_runs=waiting, sort="EXPECTED_START_TIME_DESC")
     overdue = [each["id"] for each in found if each["auto_scheduled"] and not each["run_count"]]
-    with _client("Dropping late runs") as client:
-        for id in overdue:
-            client.set_flow_run_state(id, Cancelled(name="Superseded", message="Another run did this one's work."))
+    for id in overdue:
+        set_state(id, Cancelled(name="Superseded", message="Another run did this one's work."))
     return len(overdue)
 
 
-def state_before(flow_run: FlowRun) -> str | None:
-    """The type of the state in which the deployment's previous run ended."""
-    ended = {
-        "deployment_id": {"any_": [str(flow_run.deployment_id)]},
+def other_runs(flow_run: FlowRun, deployment_id: str) -> list[dict[str, Any]]:
+    """The deployment's latest runs that have started and are no trials."""
+    which = {
+        "deployment_id": {"any_": [deployment_id]},
         "id": {"not_any_": [str(flow_run.id)]},
-        "state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}},
+        "start_time": {"is_null_": False},
     }
-    return next(
-        (each["state_type"] for each in ask("/flow_runs/filter", flow_runs=ended, sort="START_TIME_DESC", limit=1)),
-        None,
-    )
+    return [
+        each
+        for each in ask("/flow_runs/filter", flow_runs=which, sort="START_TIME_DESC", limit=20)
+        if TRIAL not in each["tags"]
+    ]
 
 
 def restarts(flow_run: FlowRun) -> int:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from prefect import get_run_logger
 from prefect.cache_policies import NO_CACHE
 
-from towpath.errors import DISK_FULL, DataError, StalePlanError, TowpathError, TransientError
+from towpath.errors import DISK_FULL, DataError, StalePlanError, TransientError
 
 T = TypeVar("T")
 BACK_OFF_SECONDS = (1, 4, 15)
@@ -50,13 +50,3 @@ def persisting(load: Callable[[], T]) -> T:
                 raise
             tell(f"{error} Trying again in {delay} s.", logging.WARNING)
             time.sleep(delay)
-
-
-def _without_traceback(record: logging.LogRecord) -> bool:
-    if record.exc_info and isinstance(record.exc_info[1], TowpathError | TimeoutError):
-        record.exc_info = None
-    return True
-
-
-for _name in ("prefect.flow_runs", "prefect.task_runs"):
-    logging.getLogger(_name).addFilter(_without_traceback)

@@ -3,6 +3,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from prefect import task
+from rich import filesize
 
 from towpath.errors import TowpathError, counted
 from towpath.planning.bundles import Plan
@@ -29,8 +30,8 @@ def plan_uploads(job: RouteJob, scratch: Path) -> Plan:
 
 def _told(job: Job, planned: Plan) -> Plan:
     if not planned.outcome:
-        megabytes = sum(each.size for each in planned.objects) / 1e6
-        tell(f"{job}: loading {counted(len(planned.objects), 'file')}, {megabytes:,.1f} MB")
+        size = filesize.decimal(sum(each.size for each in planned.objects))
+        tell(f"{job}: loading {counted(len(planned.objects), 'file')}, {size}")
     return planned
 
 

@@ -7,9 +7,10 @@ from typing import Any, Literal
 
 from towpath.errors import DataError, TransientError
 
+News = Literal["good", "warning", "bad"]
 TRIES = 3
 _SECTION_CHARACTERS = 3_000
-_LIGHTS = {"good": "\N{LARGE GREEN CIRCLE}", "warning": "\N{LARGE YELLOW CIRCLE}", "bad": "\N{LARGE RED CIRCLE}"}
+LIGHTS = {"good": "\N{LARGE GREEN CIRCLE}", "warning": "\N{LARGE YELLOW CIRCLE}", "bad": "\N{LARGE RED CIRCLE}"}
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Alert:
     cause: str
     effect: str
     link: str | None
-    news: Literal["good", "warning", "bad"] = "bad"
+    news: News = "bad"
 
 
 def _escaped(text: str) -> str:
@@ -33,7 +34,7 @@ def _escaped(text: str) -> str:
 def send(webhook: Any, alert: Alert) -> None:
     blocks = [
         {"type": "section", "text": {"type": "plain_text", "text": _escaped(text), "emoji": False}}
-        for text in filter(None, [f"{_LIGHTS[alert.news]} {alert.title}", alert.cause, alert.effect])
+        for text in filter(None, [f"{LIGHTS[alert.news]} {alert.title}", alert.cause, alert.effect])
     ]
     if alert.link:
         blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": f"<{_escaped(alert.link)}|Open the run>"}})

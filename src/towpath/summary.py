@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from towpath.errors import TowpathError, TransientError, counted, listed
+from towpath.errors import TowpathError, counted, listed
 
 COUNTS = ("read", "written", "rejected", "filtered")
 
@@ -21,6 +21,7 @@ class Outcome:
     rejected: int = 0
     notes: tuple[str, ...] = ()
     date: dt.date | None = None  # where it may not be the run's
+    done: str = ""  # what was done, where that is not counted in rows
 
     @property
     def filtered(self) -> int:
@@ -29,9 +30,8 @@ class Outcome:
 
     def __str__(self) -> str:
         counts = ", ".join(f"{getattr(self, count):,} {count}" for count in COUNTS)
-        return "\n  ".join(
-            [f"{self.table}: {counts if self.state == 'loaded' else self.state.replace('-', ' ')}", *self.notes]
-        )
+        said = self.done or (counts if self.state == "loaded" else self.state.replace("-", " "))
+        return "\n  ".join([f"{self.table}: {said}", *self.notes])
 
 
 def totals(outcomes: Sequence[Outcome]) -> tuple[Outcome, ...]:
@@ -46,6 +46,7 @@ def totals(outcomes: Sequence[Outcome]) -> tuple[Outcome, ...]:
             before.written + each.written,
             before.rejected + each.rejected,
             tuple(dict.fromkeys(before.notes + each.notes)),
+            done=each.done,
         )
     return tuple(tables.values())
 
@@ -77,14 +78,30 @@ class Summary:
         return "\n".join(map(str, self.outcomes)) or ("" if self.failed else "Nothing new.")
 
 
+@dataclass(frozen=True)
+class Failure:
+    """What Slack and the run's page are told of a run that did not succeed. Neither part quotes a cell."""
+
+    cause: str
+    effect: str = "Each table is as it was, or fully loaded."
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.effect}"
+
+
 class RunFailedError(TowpathError):
     """The faults of a run, with what it did all the same."""
 
-    def __init__(self, errors: Sequence[TowpathError], summary: Summary) -> None:
-        messages = list(dict.fromkeys(map(str, errors)))
-        super().__init__("\n".join(messages[:20] + [f"And {len(messages) - 20:,} more."] * (len(messages) > 20)))
+    def __init__(self, errors: Sequence[TowpathError], summary: Summary, failure: Failure) -> None:
+        super().__init__(str(failure))
         self.errors = errors
         self.summary = summary
+        self.failure = failure
         self.exit_status = min(error.exit_status for error in errors)
-        # An outage may have swallowed the reply to a commit.
-        self.in_doubt = any(isinstance(error, TransientError) for error in errors)
+
+
+class RunTimedOutError(RunFailedError, TimeoutError):
+    """Prefect gives such a run the state TimedOut, and quotes the error's repr in its message."""
+
+    def __repr__(self) -> str:
+        return str(self)

@@ -2,19 +2,25 @@
 
 from typing import Any
 
-from towpath.config.deployments import TAG, alert_tag
+from towpath.config.deployments import STARTING_SECONDS, TAG, alert_tag
+from towpath.slack import LIGHTS, News
 
 HANDLED = "towpath.alert.handled"
 SILENT_SECONDS = 600  # over three of Prefect's heartbeats
-STARTING_SECONDS = 900
 HOOK_SECONDS = 300
 _RUN = "prefect.flow-run"
-_ENDINGS = [f"{_RUN}.{name}" for name in ("Completed", "Failed", "TimedOut", "Crashed", "Cancelled", "AwaitingRetry")]
+LOST = "Lost"  # the state of a killed run that a later one has made up for, of which the server says nothing
+_ENDED = ("Completed", "Failed", "TimedOut", "Crashed", "Cancelled", "AwaitingRetry", LOST)
+_ENDINGS = [f"{_RUN}.{name}" for name in _ENDED]
 _ESCAPED = "replace('&', '&amp;') | replace('<', '&lt;') | replace('>', '&gt;')"
 
 
 def crash_automation(block: str) -> str:
     return f"towpath: tell {block} of a crash"
+
+
+def late_automation(block: str) -> str:
+    return f"towpath: tell {block} of a run that no worker took"
 
 
 def _tagged(tag: str, **trigger: Any) -> dict[str, Any]:
@@ -32,13 +38,20 @@ def _at_most_every(tag: str, event: str, seconds: int) -> dict[str, Any]:
     )
 
 
+def _lost_turn(tag: str) -> dict[str, Any]:
+    """Prefect cancels a run that is about to start if the server has forgotten its lease, as it does in a restart."""
+    about = {"prefect.resource.id": f"{_RUN}.*", "prefect.state-message": "Deployment concurrency slot lost*"}
+    return _tagged(tag, posture="Reactive", expect=[f"{_RUN}.Cancelled"], match=about, for_each=["prefect.resource.id"])
+
+
 def watchdogs() -> list[dict[str, Any]]:
-    """They call a run crashed, which also lets its deployment's next run start."""
+    """Calling a run crashed also lets its deployment's next run start."""
 
     def crashing(name: str, after: list[str], expected: list[str], seconds: int, message: str) -> dict[str, Any]:
         action = {"type": "change-flow-run-state", "state": "CRASHED", "message": message}
         return {
             "name": f"towpath: {name}",
+            "description": f"Marks a run as crashed after {seconds // 60} minutes, with the message: {message}",
             "trigger": _missing(TAG, after, expected + _ENDINGS, seconds),
             "actions": [action],
         }
@@ -53,32 +66,50 @@ def watchdogs() -> list[dict[str, Any]]:
             STARTING_SECONDS,
             "Its pod or process never started.",
         ),
+        {
+            "name": "towpath: queue runs again that lost their turn",
+            "description": "Schedules a run again that Prefect cancelled because its concurrency lease was lost.",
+            "trigger": _lost_turn(TAG),
+            "actions": [
+                {"type": "change-flow-run-state", "state": "SCHEDULED", "message": "It lost its turn.", "force": True}
+            ],
+        },
     ]
 
 
 def notifiers(block: str, webhook_id: str) -> list[dict[str, Any]]:
-    def telling(name: str, trigger: dict[str, Any], text: str) -> dict[str, Any]:
-        words = f"(('\N{LARGE RED CIRCLE} ' ~ deployment.name ~ {text}) | {_ESCAPED})"
+    def telling(name: str, when: str, trigger: dict[str, Any], text: str, news: News = "bad") -> dict[str, Any]:
+        words = f"(('{LIGHTS[news]} ' ~ deployment.name ~ {text}) | {_ESCAPED})"
         link = "(flow_run | ui_url)"
         payload = f"{{{{ {{'text': {words} ~ ('\\n<' ~ {link} ~ '|Open the run>' if {link} else '')}} | tojson }}}}"
         action = {"type": "call-webhook", "block_document_id": webhook_id, "payload": payload}
-        return {"name": name, "trigger": trigger, "actions": [action]}
+        return {"name": name, "description": f"Tells Slack {when}.", "trigger": trigger, "actions": [action]}
 
     tag = alert_tag(block)
     return [
         telling(
             crash_automation(block),
+            "when a run crashes, and then hourly at most until its pipeline recovers",
             _at_most_every(tag, f"{_RUN}.Crashed", 3_600),
             "' crashed\\n' ~ (flow_run.state.message or '')[:500] ~ '\\nEach table is as it was, or fully loaded.'",
         ),
         telling(
-            f"towpath: tell {block} of a run that no worker took",
+            late_automation(block),
+            "when a run is late, and then every 6 hours at most until its pipeline recovers",
             _at_most_every(tag, f"{_RUN}.Late", 6 * 3_600),
             "' is late\\nNo worker has taken its run. Check that one is running for its work pool.'",
         ),
         telling(
             f"towpath: tell {block} of a failure that the run could not report",
+            "when a run has failed and could not say so itself",
             _missing(tag, [f"{_RUN}.Failed", f"{_RUN}.TimedOut"], [HANDLED], HOOK_SECONDS),
             "' failed\\nThe run itself could not reach Slack. Its log has the cause.'",
+        ),
+        telling(
+            f"towpath: tell {block} of a run that lost its turn",
+            "when Prefect cancels a run because its concurrency lease was lost",
+            _lost_turn(tag),
+            "' was cancelled by Prefect, and is queued again\\nThe server forgot its turn, as it does in a restart.'",
+            "warning",
         ),
     ]

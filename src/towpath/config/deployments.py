@@ -4,9 +4,11 @@ from typing import Any
 
 from towpath.config.files import AnyPipeline, entrypoint
 from towpath.config.load_files import LoadFiles
+from towpath.config.pipelines import DEPLOYMENT_KEYS
 
 TAG = "towpath"  # by which the automations know our runs
 PUBLISHED = "towpath.pipeline.published"
+STARTING_SECONDS = 900  # that a pod may take to start. Its run keeps its turn for longer.
 SHARD_FLOW = "stage-shard"
 
 
@@ -19,13 +21,18 @@ def resource_of(pipeline: str) -> str:
 
 
 def deployments_of(pipeline: AnyPipeline) -> list[dict[str, Any]]:
-    schedule = {"slug": "cron", "cron": pipeline.schedule, "timezone": pipeline.timezone, "active": not pipeline.paused}
+    schedule: dict[str, Any] = {"slug": "cron", "cron": pipeline.schedule, "timezone": pipeline.timezone}
+    if pipeline.paused is not None:
+        schedule["active"] = not pipeline.paused
+    earlier = " or ".join(pipeline.after)
     trigger = {
+        "name": f"{pipeline.name} after {earlier}",
+        "description": f"Starts {pipeline.name}, with the same date, when {earlier} has succeeded with something new.",
         "type": "event",
         "enabled": not pipeline.paused,
         "expect": [PUBLISHED],
         "match": {"prefect.resource.id": list(map(resource_of, pipeline.after))},
-        "parameters": {"date": "{{ event.payload.date | string }}"},
+        "parameters": {name: f"{{{{ event.payload.{name} | string }}}}" for name in ("date", "started_by")},
     }
     alerts = [alert_tag(pipeline.alert_block)] if pipeline.alert_block else []
     main = {
@@ -35,10 +42,10 @@ def deployments_of(pipeline: AnyPipeline) -> list[dict[str, Any]]:
         "entrypoint": entrypoint(pipeline).replace(":", "."),
         "build": [],  # or `prefect deploy` offers to build an image
         "work_pool": {"name": pipeline.work_pool},
-        "concurrency_limit": 1,
+        "concurrency_limit": {"limit": 1, "grace_period_seconds": STARTING_SECONDS + 300},
         "schedules": [schedule] if pipeline.schedule else [],
         **({"triggers": [trigger]} if pipeline.after else {}),
-        "parameters": {"pipeline": pipeline.model_dump(mode="json", exclude_defaults=True)},
+        "parameters": {"pipeline": pipeline.model_dump(mode="json", exclude=DEPLOYMENT_KEYS, exclude_defaults=True)},
     }
     if not isinstance(pipeline, LoadFiles) or pipeline.shards == 1:
         return [main]

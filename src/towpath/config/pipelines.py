@@ -18,6 +18,9 @@ from towpath.config.templates import only_known
 from towpath.sql import DATE_PARAMETER
 from towpath.values.names import repeated
 
+# These say how a pipeline is deployed, and mean nothing to a run.
+DEPLOYMENT_KEYS = {"description", "after", "tags", "paused", "work_pool"}
+
 
 class Pipeline(Model):
     """The keys that every flow has."""
@@ -29,7 +32,7 @@ class Pipeline(Model):
     schedule: str | None = None
     """A cron line."""
     after: Names = []
-    """Pipelines that start this one, with their date, whenever they publish something."""
+    """Pipelines that start this one, with their date, whenever they succeed with something new."""
     timezone: Timezone = "UTC"
     """Of the schedule, of the run's date, and of timestamps written without an offset."""
     date_offset: int = Field(0, ge=-3660, le=3660)
@@ -42,8 +45,8 @@ class Pipeline(Model):
     """How long a run may take."""
     tags: Names = []
     """The deployment's tags."""
-    paused: bool = False
-    """Deploy with the schedule switched off."""
+    paused: bool | None = None
+    """Deploy with the schedule switched off, or on. By default a schedule that was paused in the UI stays paused."""
     work_pool: Name = "towpath"
     """The Prefect work pool that runs it."""
 

@@ -30,3 +30,8 @@ def only_known(template: str, names: Collection[str] = ()) -> str:
         known = " or ".join(f"{{{name}}}" for name in [*names, "date", "date:%Y%m%d"])
         raise ValueError(f"`{stray[0]}` is not known here; use {known}")
     return template
+
+
+def like_pattern(template: str, values: Mapping[str, str]) -> str:
+    """For SQL's LIKE, which then matches whatever stands for the date and for the placeholders that have no value."""
+    return _PLACEHOLDER.sub(lambda found: values.get(found[2], "%"), template)

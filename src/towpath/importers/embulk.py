@@ -57,7 +57,7 @@ def _pipeline(options: Options, state: Options, draft: Draft) -> dict[str, Any]:
 def _schedule(found: Embedded, blocks: Blocks, report: dict[str, Line]) -> dict[str, Any]:
     keys: dict[str, Any] = {}
     if found.schedule:
-        report["spec.schedule"] = ("changed", "It starts paused. Remove `paused` once the old job is off.")
+        report["spec.schedule"] = ("changed", "It starts paused. Set `paused: false` once the old job is off.")
         keys = {"schedule": found.schedule, "timezone": found.timezone, "paused": True, "alert": "none"}
     if found.tells_slack:
         report["spec.onExit"] = ("changed", "The `alerts` block. Set SLACK_WEBHOOK_URL.")

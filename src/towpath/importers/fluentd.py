@@ -47,7 +47,7 @@ def pipelines(path: Path, state: Path | None, blocks: Blocks, report: dict[str, 
         options.refuse("<match>", "no rewrite_tag_filter rule leads through a parser filter to BigQuery")
     options.change("<filter>", "A file whose tag has no parser matches no route, and fails the run by name.")
     options.drop("<system>")
-    options.change("schedule", "Every minute, paused. Remove `paused` once fluentd is off, and name an `alert`.")
+    options.change("schedule", "Every minute, paused. Set `paused: false` once fluentd is off, and name an `alert`.")
     options.finish()
     yield {
         "flow": "route-files",

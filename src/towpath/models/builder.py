@@ -21,6 +21,7 @@ class Builder(ABC):
         self.origin = origin
         self._location = location
         self._attempt = replace(origin, batch=uuid.uuid4().hex)  # a run that is retried gets a new builder
+        self._was_built_before: dict[Action, bool] = {}
 
     def held_open(self) -> AbstractContextManager[object]:
         """For the length of the run."""
@@ -31,12 +32,16 @@ class Builder(ABC):
         try:
             if action.is_model:
                 rows = self._build(action, step)
-                return Outcome(str(action), "loaded", rows, rows)
+                if self._was_built_before.get(action):
+                    return Outcome(
+                        str(action), "nothing-new", notes=("This run added its rows before it was retried.",)
+                    )
+                return Outcome(str(action), "loaded", rows, rows, done="view built" if action.kind == "view" else "")
             if action.kind == "assertion":
                 self._assert(action)
                 return Outcome(str(action), "passed")
             self._operate(action)
-            return Outcome(str(action), "loaded")
+            return Outcome(str(action), "loaded", done="operation run")
         except (ConfigError, DataError) as error:
             raise DataError(f"{action.file}: {error}", error.detail) from None
 
@@ -65,6 +70,7 @@ class Builder(ABC):
 
     def _latest(self, session: Session, model: Action) -> records.Latest:
         latest = records.read_latest(session, load_id := self._load_id(session, model))
+        self._was_built_before.setdefault(model, bool(latest.own))
         if latest.own:
             ours = f"destination = {session.literal(session.key)} AND load_id = {session.literal(load_id)}"
             digest = session.query(f"SELECT fingerprint FROM {session.state('loads')} WHERE {ours}")[0][0]

@@ -46,7 +46,8 @@ class QueryPlanner:
         self._label = label
         self._source = query.source.uri
         self._selection = inputs.selection
-        self._marks = (occasion.marks or [f"run {load.id}"]) if load.target.destination.mode == "append" else []
+        marks = occasion.marks or [f"run {load.origin.load_id(load.target.name)}"]
+        self._marks = marks if load.target.destination.mode == "append" else []
         # Format 1 knew it by one digest of the source and the query, without the filters.
         self._format_1 = digest([*query.source.format_1, *query.name])[:32]
 

@@ -28,9 +28,10 @@ class Origin:
     full_refresh: bool = False
     batch: str = ""  # tells apart a run's several loads of one table
     is_scheduled: bool = False
+    attempt: int = 0  # rises when Prefect starts the run again
 
     def load_id(self, table: str) -> str:
-        """The same when a run is tried again, so that it knows its own commit."""
+        """The same in every attempt."""
         return str(uuid.uuid5(uuid.NAMESPACE_URL, f"towpath:{self.run_id}/{table}/{self.date}{self.batch}"))
 
 
@@ -44,7 +45,8 @@ class Delivery(ABC):
 
     @property
     def id(self) -> str:
-        return self.origin.load_id(self.target.name)
+        """The same throughout one attempt, so that it knows its own commit if the reply is lost."""
+        return f"{self.origin.date}/{self.origin.load_id(self.target.name)}/{self.origin.attempt}"
 
     @property
     def resets(self) -> bool:

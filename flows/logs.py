@@ -1,0 +1,27 @@
+"""Keeps Prefect from repeating an expected failure in the run's log, where the run has already told it once."""
+
+import logging
+
+from towpath.errors import TowpathError
+
+_REPEATS = (
+    "Task run failed with exception",
+    "Encountered exception during execution",
+    "Flow run failed due to timeout",
+)
+_HOOKS = ("Running hook 'tell_", "Hook 'tell_")
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    text = str(record.msg)
+    if record.exc_info and isinstance(record.exc_info[1], TowpathError | TimeoutError):
+        record.exc_info = None
+        return not text.startswith(_REPEATS)
+    if text.startswith("Finished in state") and record.levelno >= logging.ERROR:
+        record.msg, record.args = record.getMessage().partition("(")[0], ()  # without the state's message
+    return not text.startswith((*_HOOKS, _REPEATS[-1]))
+
+
+def quieten() -> None:
+    for name in ("prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(name).addFilter(_is_worth_logging)

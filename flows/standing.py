@@ -1,0 +1,69 @@
+"""Whether a run speaks for its pipeline or is a trial, which starts no chain and changes no alert."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from prefect.client.schemas.objects import FlowRun
+from pydantic import BaseModel
+
+from towpath.blocks.lookup import BLOCKS_FILE
+from towpath.config.deployments import alert_tag
+from towpath.config.files import FLOWS
+from towpath.config.pipelines import DEPLOYMENT_KEYS
+from towpath.config.tags import TRIAL, pipeline_tag
+from towpath.errors import TransientError
+from towpath.flows import server
+from towpath.identity import digest
+
+
+@dataclass(frozen=True)
+class Standing:
+    name: str  # of the pipeline
+    deployment: dict[str, Any] | None  # the pipeline's, whether or not the run came from it
+    trial: str  # why the run is a trial, if it is one
+
+    def variable(self, purpose: str) -> str:
+        """The name of a Prefect variable that belongs to the pipeline."""
+        return f"towpath-{purpose}-{self.deployment['id'] if self.deployment else digest(self.name)[:32]}"
+
+
+def given_pipeline(flow_run: FlowRun) -> dict[str, Any]:
+    """The parameters may be the very thing that is wrong, so nothing is assumed."""
+    given = flow_run.parameters.get("pipeline")
+    return given.model_dump() if isinstance(given, BaseModel) else given if isinstance(given, dict) else {}
+
+
+def standing_of(flow: str, flow_run: FlowRun) -> Standing:
+    """It also tags the run accordingly."""
+    given = given_pipeline(flow_run)
+    name = str(given.get("name", flow_run.name))
+    if os.environ.get(BLOCKS_FILE) and not flow_run.deployment_id:
+        standing = Standing(name, None, "it takes its blocks from a file")
+    else:
+        deployment = server.deployment_of(flow_run, flow, name)
+        is_by_hand = not (flow_run.auto_scheduled or (flow_run.created_by and flow_run.created_by.type == "AUTOMATION"))
+        is_edited = is_by_hand and deployment and not _are_alike(flow, given, deployment["parameters"].get("pipeline"))
+        standing = Standing(name, deployment, "its pipeline is not the one that is deployed" if is_edited else "")
+    _tag(flow_run, standing)
+    return standing
+
+
+def _are_alike(flow: str, *pipelines: Any) -> bool:
+    with suppress(ValueError):
+        first, second = (FLOWS[flow].model_validate(each).model_dump(exclude=DEPLOYMENT_KEYS) for each in pipelines)
+        return first == second
+    return bool(pipelines[0] == pipelines[1])
+
+
+def _tag(flow_run: FlowRun, standing: Standing) -> None:
+    """The server tells Slack only of runs that have their alert's tag, so a trial loses it."""
+    tags = {*flow_run.tags, pipeline_tag(standing.name)} - {TRIAL}
+    if standing.trial:
+        tags = {each for each in tags if not each.startswith(alert_tag(""))} | {TRIAL}
+    elif flow_run.deployment_id and standing.deployment:
+        tags.update(standing.deployment["tags"])
+    if tags != set(flow_run.tags):
+        with suppress(TransientError):  # the load is worth more than its labels
+            server.request("PATCH", f"/flow_runs/{flow_run.id}", {"tags": sorted(tags)})
