@@ -42,7 +42,7 @@ def load_what_is_good(job: RouteJob, run: Run) -> dict[str, TowpathError]:
             elif can_sift and len(left) > 1 and failures < MOST_FAILURES_IN_A_ROW:
                 waiting += [job.of(left[len(left) // 2 :]), job.of(left[: len(left) // 2])]
             else:
-                keys = [each.key for each in left]
+                keys = [each.key for each in left or attempt.job.objects if each.key not in attempt.bad]
                 named = len(keys) == 1 and keys[0] in str(error)
                 fault = error if named else type(error)(f"{listed(keys, 3)} not loaded: {error}", error.detail)
                 faults |= dict.fromkeys(keys, fault)

@@ -11,11 +11,13 @@ from towpath.config.templates import filled
 from towpath.databases.base import Target
 from towpath.errors import DataError, OutdatedRowsError
 from towpath.filters.steps import Filters
+from towpath.identity import digest
 from towpath.publishing.delivery import Delivery, Origin, Publishing
-from towpath.publishing.feeds import Feeds
+from towpath.publishing.feeds import Feeder, Feeds
 from towpath.publishing.publication import Load
 from towpath.publishing.record import Record
 from towpath.summary import Outcome
+from towpath.values.names import fold
 
 
 class Adapters:
@@ -59,6 +61,18 @@ class Job:
         """What the record calls this job when it says who feeds a column."""
         return self.origin.pipeline
 
+    @property
+    def source_name(self) -> list[str]:
+        """By which the record still knows the job after it has been renamed."""
+        return self.source_assets
+
+    def reading_of(self, name: str) -> tuple[str, list[str]]:
+        """The header that one of the source's columns is read from, and the settings that give its values."""
+        for column in getattr(self.steps, "columns", None) or ():
+            if fold(column.name) == name:
+                return fold(column.source or name), [column.timezone] if column.timezone else []
+        return name, []
+
     @contextmanager
     def begin(self, record: Record, notes: Sequence[str] = ()) -> Iterator[Publishing]:
         with self._offering_refresh(), self.load.begin(record, self._feeds(record), notes) as publication:
@@ -68,11 +82,13 @@ class Job:
         """For a plan that has nothing to load."""
         if outcome.state == "nothing-new":
             with self._offering_refresh():
-                self.load.refuse_clear_values(self._feeds(record))
+                self.load.review(self._feeds(record))
         return outcome
 
     def _feeds(self, record: Record) -> Feeds:
-        return Feeds(self.feeder, self.target, record, self.filters)
+        return Feeds(
+            Feeder(self.feeder, digest(self.source_name)[:16], self.reading_of), self.target, record, self.filters
+        )
 
     @contextmanager
     def _offering_refresh(self) -> Iterator[None]:

@@ -47,6 +47,11 @@ class RouteJob(StoreJob):
     def feeder(self) -> str:
         return f"{self.origin.pipeline} {self.route.match}"
 
+    @property
+    def source_name(self) -> list[str]:
+        rivals = [each for each in self.pipeline.routes if each.destination.template == self.route.destination.template]
+        return [*self.source_assets, *([self.route.match] if len(rivals) > 1 else [])]
+
     def try_refresh(self) -> None:
         if self.pipeline.source.queue:
             raise DataError("A queue cannot give back what was loaded.")

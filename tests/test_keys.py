@@ -111,3 +111,49 @@ def test_a_narrower_key_that_the_tables_rows_repeat_is_refused(project, warehous
     warehouse.sql("DELETE FROM {s}.t")
     project.run("--full-refresh")
     assert warehouse.rows() == [(1, "c")]
+
+
+@pytest.mark.destinations
+def test_a_key_read_from_another_column_is_refused_unless_the_user_vouches_for_it(project, warehouse):
+    def load(name, header, source):
+        project.write(f"landing/{name}.csv", f"{header},v\n{'1,' * len(header.split(','))}{name}\n")
+        columns = [{"name": "id", "type": "integer", "from": source}, {"name": "v", "type": "string"}]
+        project.pipeline("merge", {"key": "id"}, columns=columns)
+
+    project.write("landing/0.csv", "no,v\n9,kept\n")
+    load("a", "no", "no")
+    project.run()
+    load("b", "number", "number")  # which is a renaming, as `no` is gone
+    project.run()
+    load("c", "number,ref", "ref")
+    warehouse.sql(project.fail().partition("this SQL: ")[2].splitlines()[0])
+    project.run()
+    assert warehouse.rows() == [(1, "c"), (9, "kept")]
+
+
+@pytest.mark.parametrize(("key", "filters"), [("at", []), ("day", [{"add": {"day": 'CAST("at" AS date)'}}])])
+def test_a_key_that_depends_on_the_zone_changes_with_it(project, warehouse, key, filters):
+    columns = [{"name": "at", "type": "timestamp"}, {"name": "v", "type": "string"}]
+    project.pipeline("merge", {"key": key}, columns=columns, filters=filters)
+    project.write("landing/a.csv", "at,v\n2026-01-05 20:00:00Z,a\n" if filters else "at,v\n2026-01-05 20:00:00,a\n")
+    project.run()
+    project.pipeline("merge", {"key": key}, columns=columns, filters=filters, timezone="Asia/Tokyo")
+    project.write("landing/b.csv", (project.folder / "landing/a.csv").read_text().replace(",a", ",b"))
+    assert "could be doubled" in project.fail()
+    project.run("--full-refresh")
+    assert warehouse.rows("v") == [("b",)]
+
+
+def test_python_that_changes_only_a_later_files_keys_is_still_caught(project, warehouse):
+    project.pipeline("merge", {"key": "v"})
+    project.land(a="1,X")
+    project.run()
+    code = "import towpath\n@towpath.python_filter\ndef step(frame):\n    return frame.assign(v=frame.v.str.lower())\n"
+    project.write("lowering.py", code)
+    project.pipeline("merge", {"key": "v"}, filters=[{"python": "lowering:step"}])
+    project.land(b="2,y")
+    project.run()
+    project.land(c="3,X")
+    assert "could be doubled" in project.fail()
+    project.run("--full-refresh")
+    assert warehouse.rows() == [(2, "y"), (3, "x")]

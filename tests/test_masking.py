@@ -4,6 +4,7 @@ import re
 import sys
 
 import pytest
+import yaml
 
 from support.project import ID_AND_TEXT
 
@@ -113,3 +114,86 @@ def test_a_column_that_is_no_longer_fed_is_named_by_every_load(project, mode):
     for name in "bc":
         project.land(**{name: "2,b"})
         assert "not fed by this load: v" in project.run().err
+
+
+SHORTENED = [HASH, {"add": {"v": "left(v, 16)"}}]
+DERIVED = [{"add": {"w": "lower(v)"}}, DROP]
+
+
+@pytest.mark.parametrize(("first", "then"), [([], SHORTENED), (DERIVED, [HASH, *DERIVED])])
+def test_a_hash_counts_whatever_is_made_of_it(project, warehouse, first, then):
+    project.pipeline("append", filters=first)
+    project.land(a="1,PRIVATE")
+    project.run()
+    project.pipeline("append", filters=then)
+    project.land(b="2,PRIVATE")
+    warehouse.sql(offered_sql(project.fail())[0])
+    assert [project.run().state for _ in range(2)] == ["loaded", "nothing-new"]
+    assert [value and "private" not in value.lower() for _, value in warehouse.rows()] == [None, True]
+
+
+@pytest.mark.parametrize("step", [DROP, HASH])
+def test_a_renamed_pipeline_answers_for_its_old_rows(project, step):
+    project.pipeline("append", name="former")
+    project.land(a="1,PRIVATE")
+    assert project.towpath("run", "former", "--blocks", "blocks.yaml").status == 0
+    project.pipeline("append", filters=[step])
+    project.land(b="2,PRIVATE")
+    assert "clear values remain in 1 row" in project.fail()
+
+
+def test_a_route_answers_for_its_old_rows_after_its_match_is_edited(project, warehouse):
+    def route(match, *filters):
+        into = {"database": "warehouse", "table": warehouse.table, "mode": "append"}
+        routes = [{"match": match, "columns": ID_AND_TEXT, "filters": list(filters), "destination": into}]
+        pipeline = {"flow": "route-files", "source": {"store": "landing"}, "routes": routes}
+        project.write("deployments/job.yaml", yaml.safe_dump(pipeline))
+
+    route(r".*\.csv")
+    project.land(a="1,PRIVATE")
+    project.run()
+    route(r".*\.(csv|txt)", DROP)
+    assert "clear values remain in 1 row" in project.fail()
+
+
+def test_kept_bad_rows_count_after_the_column_is_gone(project, warehouse):
+    project.pipeline("append", format={"max_bad_rows": 1})
+    project.land(a="1,PRIVATE\nx,PRIVATE")
+    project.run()
+    warehouse.sql("ALTER TABLE {s}.t DROP COLUMN v")
+    project.pipeline("append", filters=[DROP])
+    project.land(b="2,PRIVATE")
+    warehouse.sql(offered_sql(project.fail())[0])
+    project.run()
+    assert "PRIVATE" not in str(warehouse.state("rejects", "*"))
+
+
+def test_a_column_that_python_makes_is_not_one_that_select_has_dropped(project):
+    project.write(
+        "scoring.py", "import towpath\n@towpath.python_filter\ndef step(frame):\n    return frame.assign(n=1)\n"
+    )
+    filters = [{"select": ["id", "v"]}, {"python": "scoring:step"}]
+    project.pipeline("append", filters=filters)
+    project.land(a="1,a")
+    assert [project.run().state for _ in range(2)] == ["loaded", "nothing-new"]
+    project.pipeline("append", filters=[*filters, {"drop": "n"}])
+    assert "`n`, but its clear values remain" in project.fail()
+
+
+@pytest.mark.parametrize(
+    ("table", "step"),
+    [("id BIGINT, v VARCHAR NOT NULL", DROP), ("id BIGINT, v BIGINT", HASH)],
+    ids=["required", "number"],
+)
+def test_a_full_refresh_is_not_offered_where_the_column_must_go(project, warehouse, table, step):
+    warehouse.create(table)
+    project.pipeline("append")
+    project.land(a="1,7")
+    project.run()
+    project.pipeline("append", {"new_columns": "add"}, filters=[step])
+    said = project.fail()
+    assert "--full-refresh" not in said
+    warehouse.sql(offered_sql(said)[0].partition(" (and")[0])
+    project.land(b="2,7")
+    project.run()
+    assert len(warehouse.rows()) == 2 and not any(value in (7, "7") for row in warehouse.rows() for value in row)

@@ -102,6 +102,9 @@ def test_an_upgrade_loads_no_file_or_date_again(project, warehouse, aws, request
     describe_pipelines(project)
     assert [run(name, *DAY).state for name in names] == ["nothing-new"] * 4
     assert run("merged").counts == (1, 0, 0, 1)
+    edit("appended", "flow:", "filters: [{drop: v}]\nflow:")
+    assert "clear values remain in 2 rows" in run("appended").err
+    describe_pipelines(project)
     edit("dated", "", "", to="renamed")
     edit("dated", "SELECT *", "SELECT id, v")
     assert [run(name, *DAY).state for name in ("renamed", "dated")] == ["nothing-new"] * 2
@@ -110,3 +113,33 @@ def test_an_upgrade_loads_no_file_or_date_again(project, warehouse, aws, request
     assert run("appended").counts == (1, 1, 0, 0)
     assert run("appended", "--full-refresh").counts == (3, 3, 0, 0)
     assert [warehouse.sql(f"SELECT COUNT(*) FROM upgraded.{name}")[0][0] for name in names] == [2, 3, 4, 2]
+
+
+def as_format_1(warehouse):
+    warehouse.sql("DELETE FROM _towpath.objects WHERE uri LIKE 'column:%'; UPDATE _towpath.loads SET format = 1")
+
+
+def test_a_run_with_nothing_new_is_enough_to_guard_the_keys(project, warehouse):
+    project.add_blocks(pepper={"type": "secret", "value": "key"})
+    project.pipeline("merge", {"key": "v"}, filters=[{"hash": {"columns": "v", "key": "pepper"}}])
+    project.land(a="1,a")
+    project.run()
+    as_format_1(warehouse)
+    assert project.run().state == "nothing-new"
+    project.add_blocks(pepper={"type": "secret", "value": "another key"})
+    project.land(b="1,a")
+    assert "could be doubled" in project.fail()
+
+
+@pytest.mark.parametrize("is_idle_first", [False, True])
+def test_a_column_that_was_added_by_hand_is_not_taken_for_a_dropped_one(project, warehouse, is_idle_first):
+    project.pipeline("merge", {"key": "id"}, filters=[{"select": ["id", "v"]}])
+    project.land(a="1,a")
+    project.run()
+    as_format_1(warehouse)
+    warehouse.sql("ALTER TABLE {s}.t ADD COLUMN memo VARCHAR; UPDATE {s}.t SET memo = 'by hand'")
+    if is_idle_first:
+        project.run()
+    project.land(b="2,b")
+    assert [project.run().state for _ in range(2)] == ["loaded", "nothing-new"]
+    assert warehouse.rows() == [(1, "a", "by hand"), (2, "b", None)]

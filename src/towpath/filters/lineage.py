@@ -24,6 +24,10 @@ class Derivation:
     steps: tuple[tuple[str, str], ...]  # each `add` with its SQL and each `hash` with its key's block, last first
     python: Mapping[str, frozenset[str]]  # the columns that it needs from each Python filter
 
+    @property
+    def ends_in_hash(self) -> bool:
+        return bool(self.steps) and self.steps[0][0] == "hash"
+
 
 def fate_of(name: str, filters: Sequence[Filter], removed: Mapping[str, Collection[str]]) -> Fate:
     """`removed` are the columns that each Python filter has been seen to leave out."""

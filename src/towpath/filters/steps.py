@@ -37,6 +37,7 @@ class Filters:
         self.expressions = {text: Expression(text) for text in texts}
         self._key = [derivation_of(name, steps) for name in key]
         self.inputs: set[str] = set()  # the columns that have been seen to come in
+        self.timestamps: set[str] = set()  # those among them whose date and time depend on the zone
         # The columns that each Python filter has been seen to leave out, and the key's that it has been seen to change.
         self.removed: dict[str, set[str]] = {name: set() for name in self._functions}
         self.rewritten: dict[str, set[str]] = {name: set() for name in self._functions}
@@ -51,6 +52,7 @@ class Filters:
             return part
         result = copy(part)
         self.inputs.update(map(fold, part.rows.column_names))
+        self.timestamps.update(fold(each.name) for each in part.rows.schema if getattr(each.type, "tz", None))
         for step in self.steps:
             self._apply(step, result)
         return result

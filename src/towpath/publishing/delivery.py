@@ -76,7 +76,7 @@ class Delivery(ABC):
         """How many more rows there are than the loads on record wrote."""
         return 0
 
-    def refuse_clear_values(self, feeds: Feeds) -> None:  # noqa: B027
+    def review(self, feeds: Feeds) -> None:  # noqa: B027
         """For a run with nothing to load, which must not succeed either while masked values remain."""
 
     @abstractmethod

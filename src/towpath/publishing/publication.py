@@ -10,7 +10,9 @@ from towpath.databases.base import Database, Session, refuse_now
 from towpath.errors import DataError, StalePlanError, TowpathError, listed
 from towpath.parts import Part
 from towpath.publishing import record as records
+from towpath.publishing.changed_keys import refuse_changed_keys
 from towpath.publishing.checks import violations
+from towpath.publishing.clear_values import ClearValues
 from towpath.publishing.delivery import Delivery, Publishing
 from towpath.publishing.feeds import Feeds
 from towpath.publishing.fitting import Fitting, schema_of
@@ -54,10 +56,14 @@ class Load(Delivery):
         with self.database.session(self.target, writing=False) as session:
             return records.unrecorded_rows(session) if session.has_state() else 0
 
-    def refuse_clear_values(self, feeds: Feeds) -> None:
-        if not self.resets and feeds.exposed():
+    def review(self, feeds: Feeds) -> None:
+        if self.resets:
+            return
+        if clear := ClearValues(feeds):
             with self.database.session(self.target, writing=False) as session:
-                refuse_now(session, feeds.clear_values(session, session.table))
+                refuse_now(session, [*clear.before_load(session), *clear.after_load(session, session.table)])
+        if assumed := feeds.to_assume():
+            self.restamp([replace(each, version=feeds.record.version) for each in assumed])
 
     def begin(self, record: Record, feeds: Feeds, notes: Sequence[str] = ()) -> "Publication":
         return Publication(self, record, feeds, notes)
@@ -81,6 +87,7 @@ class Publication(Publishing):
         self._created: list[str] = []  # of the columns, in the table or the stage
         self._stage: str | None = None
         self._staged_columns: list[str] = []
+        self._is_all = False  # whether a merge is known to write over every old row
 
     def open(self) -> Session:
         """The first call connects, takes the lock where it can, and removes the rows that are replaced directly."""
@@ -95,6 +102,8 @@ class Publication(Publishing):
         self._table = table = session.describe()
         if (table is None) != (self._record.table is None):
             raise StalePlanError(f"{load.target.name} was created or dropped while the run was under way.")
+        if not load.resets:
+            refuse_now(session, ClearValues(self._feeds).before_load(session))
         self._fitting = Fitting(load.target, table, session.new_column)
         self._guard = TriggerGuard(session, load.target.name) if table and table.has_triggers else None
         self._references = table.referenced_by if table and load.clears else ()
@@ -175,7 +184,7 @@ class Publication(Publishing):
         if load.shrink_limit:
             load.shrink_limit.check(load.target.name, self._replaced_rows, self._rows)
         if self._options.key and self._table and self._table.has_rows and not load.clears:
-            self._feeds.refuse_other_keys(session, self._fitting.loaded)
+            self._is_all = refuse_changed_keys(session, self._feeds, self._stage, self._fitting.loaded, self._ignored)
         if query and self._stage:
             query.keep_one_row_a_key(self._mover(session.table))
         if cursor:
@@ -187,13 +196,13 @@ class Publication(Publishing):
     def _end_without_news(self, sources: Sequence[Loaded]) -> Outcome:
         """No row changes, but a cursor may have moved. That is recorded as a load without an id."""
         session, loaded = self.open(), self._fitting.loaded
-        refuse_now(session, self._feeds.clear_values(session, session.table, loaded))
+        refuse_now(session, ClearValues(self._feeds, loaded).after_load(session, session.table))
         known = self._record.objects
         moved = [each for each in sources if each.uri not in known or known[each.uri].stamp != each.stamp]
         if moved:
             if not session.transactional:
                 records.begin_at(session, self._version)
-            self._add_objects([*moved, *self._feeds.to_record(loaded, resets=False)])
+            self._add_objects([*moved, *self._feeds.to_record(loaded, resets=False, is_all=self._is_all)])
             records.add_load(session, self._version + 1, "", self.load.origin.pipeline, resets=False)
             session.commit()
         return replace(self.load.outcome(notes=self._notes()), read=self.read)
@@ -214,7 +223,8 @@ class Publication(Publishing):
         self._apply(session.table)
         version = self._version + 1
         resets = self.load.resets or self._table is None
-        self._add_objects([*self.sources, *self._feeds.to_record(self._fitting.loaded, resets=resets)])
+        is_all = self._is_all or not (self._table and self._table.has_rows)
+        self._add_objects([*self.sources, *self._feeds.to_record(self._fitting.loaded, resets=resets, is_all=is_all)])
         records.add_rejects(session, version, self._rejects)
         merged = bool(self._options.key and self._stage)
         written = f"(SELECT COUNT(*) FROM {self._stage})" if merged else self._rows
@@ -241,7 +251,11 @@ class Publication(Publishing):
     def _change_table_once_checked(self) -> None:
         """DDL that cannot be rolled back waits until the load has passed on a stand-in."""
         session = self.open()
-        if self.load.checks.query_the_table or self._options.replace_where or self._feeds.exposed(self._fitting.loaded):
+        if (
+            self.load.checks.query_the_table
+            or self._options.replace_where
+            or ClearValues(self._feeds, self._fitting.loaded)
+        ):
             stand_in = session.stand_in(schema_of(self._fitting.added), copy_rows=not self.load.resets)
             session.begin()
             self._apply(stand_in)
@@ -278,7 +292,9 @@ class Publication(Publishing):
             )
             self._guard.refuse_skipped(int(str(staged)))
         if is_upserted or not load.resets:
-            for count, refusal in self._feeds.clear_values(session, table, fitting.loaded, resets=load.resets):
+            for count, refusal in ClearValues(self._feeds, fitting.loaded).after_load(
+                session, table, resets=load.resets
+            ):
                 session.refuse(count, refusal)
         names = {column.name: session.quote(column.name) for column in fitting.columns}
         for count, refusal in violations(

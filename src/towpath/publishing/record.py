@@ -14,7 +14,6 @@ import pyarrow as pa
 from towpath.databases.base import Session, Table, TableColumn
 from towpath.errors import DataError, StalePlanError
 from towpath.parts import Reject
-from towpath.values.names import fold
 from towpath.values.types import TYPES
 
 FORMAT = 2
@@ -127,10 +126,9 @@ def read_record(session: Session, load_id: str, uris: Collection[str] | None = N
     if not latest.version or table is None:
         return Record(table, latest.version, holds_nul=holds_nul)
     wanted = "TRUE"
-    named = [*(uris or ()), *(COLUMN + fold(each.name) for each in table.columns)]
-    if uris is not None and sum(map(len, named)) < _MOST_NAMED_CHARACTERS:
-        wanted = f"uri IN ({', '.join(map(session.literal, named))})"
-        wanted += f" OR uri LIKE {session.literal(like)}" if like else ""
+    if uris is not None and sum(map(len, uris)) < _MOST_NAMED_CHARACTERS:
+        wanted = " OR ".join(f"uri LIKE {session.literal(each)}" for each in (f"{COLUMN}%", like) if each)
+        wanted += f" OR uri IN ({', '.join(map(session.literal, uris))})" if uris else ""
     mine = f"destination = {session.literal(session.key)} AND version >= {latest.since}"
     found: list[Any] = session.query(
         "SELECT uri, name, size, stamp, digest, version, overwritten, pipeline FROM (SELECT *, "
