@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from prefect_sqlalchemy import ConnectionComponents
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
@@ -24,6 +23,8 @@ def components(url: str, where: str) -> dict[str, Any]:
 
 
 def url_of(block: Any) -> URL:
+    from prefect_sqlalchemy import ConnectionComponents
+
     given = block.connection_info
     url: URL = given.create_url() if isinstance(given, ConnectionComponents) else make_url(given)
     return url
@@ -31,10 +32,15 @@ def url_of(block: Any) -> URL:
 
 def engine_of(block: Any) -> str:
     url = url_of(block)
-    if url.get_backend_name() == "redshift" or (url.host or "").endswith(_REDSHIFT_HOSTS):
+    return engine_at(url.drivername, url.host or "")
+
+
+def engine_at(driver: str, host: str) -> str:
+    backend = driver.partition("+")[0]
+    if backend == "redshift" or host.endswith(_REDSHIFT_HOSTS):
         return "Redshift"
     names = {"postgresql": "PostgreSQL", "postgres": "PostgreSQL", "mysql": "MySQL", "mariadb": "MySQL"}
-    return names.get(url.get_backend_name(), url.get_backend_name())
+    return names.get(backend, backend)
 
 
 def postgres_login(block: Any, engine: str) -> "PostgresLogin":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from towpath.blocks.catalog import TYPES, block_class
+from towpath.blocks.catalog import ROLES, TYPES, block_class
 from towpath.config.base import complaints
 from towpath.config.yaml_text import expanded, read_yaml
 from towpath.errors import ConfigError, nearest
@@ -46,6 +46,31 @@ class BlocksFile:
         if (slug := str(self._entries[name]["type"])) not in TYPES:
             raise ConfigError(f"{self.path}: {name}: `{slug}` is not a block type. {nearest(slug, TYPES)}")
         return slug
+
+    def type_in_role(self, name: str, role: str) -> str:
+        if (slug := self.type_of(name)) not in ROLES[role]:
+            raise ConfigError(f"{self.path}: `{name}` is a {slug}, but must be a {role}: {', '.join(ROLES[role])}.")
+        return slug
+
+    def engine_of(self, name: str) -> str | None:
+        """Of a sqlalchemy-connector, without building it. None if the entry does not say."""
+        from towpath.blocks.connectors import components, engine_at
+
+        def known(value: object) -> str:
+            try:
+                return str(expanded(value, name))
+            except ConfigError:
+                return ""
+
+        login = self._entries[name].get("connection_info", {})
+        if isinstance(login, str):
+            # A variable that is not set may be the password alone, so the scheme can still tell.
+            scheme = re.match(r"([\w+]+)://", login)
+            url = known(login)
+            login = components(url, f"{self.path}: {name}") if url else {"driver": scheme[1] if scheme else ""}
+        if not isinstance(login, dict) or not (driver := known(login.get("driver", ""))):
+            return None
+        return engine_at(driver, known(login.get("host", "")))
 
     def block(self, name: str) -> Block:
         if name not in self._built:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from towpath.blocks.kinds import Kind, check_loadable
 from towpath.blocks.lookup import find
 from towpath.errors import ConfigError
 
@@ -67,10 +68,8 @@ def database(name: str) -> Database:
             from towpath.blocks.connectors import engine_of, postgres_login
             from towpath.databases.postgres_session import Postgres
 
-            if (engine := engine_of(block)) != "PostgreSQL":
-                remedy = "Name it in a redshift-warehouse block" if engine == "Redshift" else "It can only be a source"
-                raise ConfigError(f"`{name}` is a {engine} login, which cannot be loaded into. {remedy}.")
-            return Postgres(postgres_login(block, engine))
+            check_loadable(name, Kind("sqlalchemy-connector", engine_of(block)))
+            return Postgres(postgres_login(block, "PostgreSQL"))
         case _, block:
             from towpath.databases.duckdb_session import DuckDb
 

@@ -1,12 +1,12 @@
 """Blocks saved on the Prefect server."""
 
-import httpx
 from prefect.blocks.core import Block
 from prefect.client.orchestration import get_client
 
-from towpath.blocks.catalog import ROLES, block_class, role_of
+from towpath.blocks.api_errors import prefect_errors
+from towpath.blocks.catalog import ROLES, TYPES, block_class, role_of
 from towpath.blocks.file import BlocksFile
-from towpath.errors import ConfigError, TransientError
+from towpath.errors import ConfigError, TowpathError
 
 
 def _saved_types(name: str, role: str) -> list[str]:
@@ -17,14 +17,9 @@ def _saved_types(name: str, role: str) -> list[str]:
 
 
 def load_saved(name: str, role: str) -> Block:
-    try:
-        return _load(name, role)
-    except httpx.HTTPError as error:
-        raise TransientError(f"The Prefect API did not give the block `{name}` ({type(error).__name__}).") from None
-
-
-def _load(name: str, role: str) -> Block:
-    slugs = _saved_types(name, role)
+    doing = f"Reading the block `{name}`"
+    with prefect_errors(doing):
+        slugs = _saved_types(name, role)
     if not slugs:
         raise ConfigError(
             f"The Prefect server has no {role} block `{name}`. Save it with `towpath blocks apply`, or pass --blocks."
@@ -32,8 +27,9 @@ def _load(name: str, role: str) -> Block:
     if len(slugs) > 1:
         raise ConfigError(f"The Prefect server has {' and '.join(f'{slug}/{name}' for slug in slugs)}. Delete one.")
     try:
-        block = block_class(slugs[0]).load(name)
-    except httpx.HTTPError:
+        with prefect_errors(doing):
+            block = block_class(slugs[0]).load(name)
+    except TowpathError:
         raise
     except Exception as error:  # see BlocksFile._build
         raise ConfigError(
@@ -41,6 +37,17 @@ def _load(name: str, role: str) -> Block:
         ) from None
     assert isinstance(block, Block)
     return block
+
+
+def register_types() -> list[str]:
+    """Put the types in the UI's catalog, with the fields that they have here. Returns their slugs.
+
+    A server knows only the types that are installed beside it, and a list of the collections' that may be out of date.
+    """
+    slugs = [slug for slug, path in TYPES.items() if not path.startswith("prefect.")]  # Prefect's own are protected
+    for slug in slugs:
+        block_class(slug).register_type_and_schema()
+    return slugs
 
 
 def save_all(file: BlocksFile) -> list[str]:

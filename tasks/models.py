@@ -7,6 +7,7 @@ from prefect import task
 from prefect.assets import materialize
 from prefect.futures import PrefectFuture
 
+from towpath.blocks.kinds import MODELS_REFUSAL
 from towpath.config.build_models import BuildModels
 from towpath.config.templates import dated
 from towpath.databases.base import Database
@@ -40,7 +41,7 @@ class Project:
         from towpath.models.duckdb_builder import DuckDbBuilder
 
         if not isinstance(database, DuckDb):
-            raise ConfigError("Models run on BigQuery and DuckDB. Give `database` a block of either.")
+            raise ConfigError(MODELS_REFUSAL)
         return DuckDbBuilder(database, origin)
 
 

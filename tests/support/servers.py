@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from contextlib import contextmanager
@@ -84,12 +85,17 @@ def serving(command, port, folder, env=None, user=None, stop=signal.SIGTERM):
             process.wait()
 
 
-def prefect_server(folder, *options):
+def prefect_server(folder, *options, bare=False):
+    """A `bare` one has Prefect alone, as in Prefect's own image: neither towpath nor any collection."""
     port = free_port()
-    command = [BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", port, *options]
-    return serving(
-        command, port, folder, {"PREFECT_HOME": str(folder), "PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
-    )
+    program, env = [BIN / "prefect"], {"PREFECT_HOME": str(folder), "PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
+    if bare:
+        (packages := Path(folder, "packages")).mkdir()
+        for each in Path(sysconfig.get_path("purelib")).iterdir():
+            if "towpath" not in each.name and not each.name.startswith("prefect_"):
+                (packages / each.name).symlink_to(each)
+        program, env = [sys.executable, "-S", "-m", "prefect"], env | {"PYTHONPATH": str(packages)}
+    return serving([*program, "server", "start", "--host", "127.0.0.1", "--port", port, *options], port, folder, env)
 
 
 def s3_server(folder):

@@ -73,6 +73,11 @@ def forward(request, url):
     return reply.status, reply.read(), kept
 
 
+def forward_to_prefect(request, url):
+    request.headers |= {"Accept-Encoding": "identity", "Content-Length": str(len(request.body))}
+    return forward(request, url)
+
+
 class Slack:
     """Takes the messages, after first giving whatever replies it has been told to."""
 

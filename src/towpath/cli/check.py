@@ -3,9 +3,13 @@
 import sys
 from argparse import Namespace
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 
+from towpath.blocks.kinds import kind_of
+from towpath.blocks.lookup import blocks_file
 from towpath.cli.prefect_api import source_of_blocks
+from towpath.cli.refusals import UNKNOWN, KindOf, check_pipeline
 from towpath.config.build_models import BuildModels
 from towpath.config.files import AnyPipeline, check_chain, chosen_files, read_pipeline
 from towpath.errors import TowpathError
@@ -13,10 +17,12 @@ from towpath.errors import TowpathError
 
 def main(options: Namespace) -> int:
     status, pipelines = 0, []
+    kinds: KindOf = cache(kind_of) if blocks_file() or options.connect else lambda name, role: UNKNOWN
     with source_of_blocks() if options.connect else nullcontext():
         for path in chosen_files(options.pipelines):
             try:
                 pipelines.append(read_pipeline(path))
+                check_pipeline(pipelines[-1], kinds)
                 _look_further(pipelines[-1], options)
                 print(f"{path}: ok")
             except TowpathError as error:

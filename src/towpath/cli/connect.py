@@ -2,9 +2,12 @@
 
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 
 from towpath.blocks import resolve
+from towpath.blocks.kinds import kind_of
+from towpath.cli.refusals import check_destination
 from towpath.config.build_models import BuildModels
 from towpath.config.copy_query import CopyQuery
 from towpath.config.destinations import FileDestination, TabDestination, TableDestination
@@ -43,10 +46,12 @@ def _try_source(pipeline: AnyPipeline, origin: Origin, adapters: Adapters) -> No
             if isinstance(pipeline, RouteFiles) and pipeline.source.queue:
                 resolve.queue(pipeline.source.queue).check()
         case CopyQuery():
+            kinds = cache(kind_of)
             with Snapshots(pipeline) as snapshots:
                 for table in pipeline.source.each_table:
                     selection = QueryJob(pipeline, table, origin, adapters, Occasion()).selection(snapshots)
-                    selection.snapshot.columns(selection.sql, selection.label)
+                    columns = selection.snapshot.columns(selection.sql, selection.label)
+                    check_destination(pipeline, columns.names, kinds, origin.date)
         case LoadSheet():
             sheet = SheetJob(pipeline, origin, adapters, Occasion())
             with closing(sheet.parts(sheet.reading(sheet.load.read_record(())))) as parts:

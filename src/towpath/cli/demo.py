@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -16,6 +17,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.resources import files
 from pathlib import Path
 
+from towpath.blocks.file import BlocksFile
+from towpath.blocks.lookup import BLOCKS_FILE
 from towpath.cli import samples, sync
 from towpath.cli.prefect_api import prefect_api, stop
 from towpath.cli.run import run
@@ -50,13 +53,17 @@ def main(options: Namespace) -> int:
 
 
 def _serve(url: str) -> None:
-    """The server's scheduler is off, so nothing runs until someone presses Run."""
-    print("\n== The examples are deployed, and a worker is started for them.", flush=True)
+    """As in production, the worker's runs take their blocks from the server."""
+    from towpath.blocks.server import save_all
+
+    print("\n== The blocks are saved, the examples are deployed, and a worker is started for them.")
+    print("Their schedules are paused. Switch one on in the UI, and it fires.", flush=True)
     prefect = [sys.executable, "-m", "prefect", "--no-prompt"]
     os.environ["PREFECT_API_URL"] = url
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, signal.default_int_handler)
     with redirect_stdout(io.StringIO()), Path("worker.log").open("w") as log, suppress(KeyboardInterrupt):
+        save_all(BlocksFile(Path(os.environ.pop(BLOCKS_FILE))))
         set_up("process")
         sync.main(Namespace(check=False))
         if subprocess.run([*prefect, "deploy", "--all"], stdout=log, stderr=log).returncode:
@@ -133,6 +140,10 @@ def _lay_out(folder: Path) -> None:
         shutil.copytree(str(files(f"towpath.{package}")), folder / package, ignore=code, dirs_exist_ok=True)
     uploads = folder / "deployments/uploads.yaml"  # a folder has no queue, so it is listed
     uploads.write_text(uploads.read_text("utf-8").replace(", queue: upload-events", ""), "utf-8")
+    for example in files("towpath.deployments").iterdir():
+        if example.name.endswith(".yaml"):  # nothing is to run until someone asks
+            path = folder / "deployments" / example.name
+            path.write_text(re.sub(r"(?m)^schedule:.*\n", r"\g<0>paused: true\n", path.read_text("utf-8")), "utf-8")
     (folder / _MARKER).touch()
 
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
-from urllib.parse import urlsplit
+from typing import Any
 
 from towpath.abandoning import if_abandoned
 from towpath.errors import DataError
@@ -27,9 +27,10 @@ _TEMPORARY = {
 def prefect_api(*, with_ui: bool = False) -> Iterator[str]:
     """Call this before anything imports Prefect, which reads its logging settings once."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    import httpx
     import prefect.main  # noqa: F401  # sets up logging, which would later remove our handler
     from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+    from towpath.blocks.api_errors import prefect_errors
 
     with ExitStack() as stack:
         if not (url := get_current_settings().api.url):
@@ -37,16 +38,17 @@ def prefect_api(*, with_ui: bool = False) -> Iterator[str]:
             stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
             stack.callback(drain)
         _show_run_messages(stack)
-        try:
+        with prefect_errors("The command"):
             yield url
-        except (RuntimeError, httpx.HTTPError) as error:
-            if not isinstance(error, httpx.HTTPError) and not isinstance(error.__cause__, httpx.HTTPError):
-                raise
-            address = urlsplit(url).netloc.rpartition("@")[2]
-            raise DataError(
-                f"The Prefect API at {address} did not answer ({type(error.__cause__ or error).__name__}). "
-                "Start it, or check PREFECT_API_URL and PREFECT_API_KEY."
-            ) from None
+
+
+@contextmanager
+def prefect_client() -> Iterator[Any]:
+    with prefect_api():
+        from prefect.client.orchestration import get_client
+
+        with get_client(sync_client=True) as client:
+            yield client
 
 
 def _show_run_messages(stack: ExitStack) -> None:
@@ -82,6 +84,7 @@ def _temporary_server(with_ui: bool) -> Iterator[str]:
                 port = probe.getsockname()[1]
             command = [sys.executable, "-m", "uvicorn", "--factory", "prefect.server.api.server:create_app"]
             ui = {
+                "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": "true",  # or a schedule would show Active and never fire
                 "PREFECT_SERVER_UI_ENABLED": "true",
                 "PREFECT_SERVER_UI_API_URL": f"http://127.0.0.1:{port}/api",
                 "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),

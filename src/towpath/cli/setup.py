@@ -24,7 +24,11 @@ def main(options: Namespace) -> int:
 def set_up(kind: str | None, image: str | None = None) -> None:
     from prefect.client.orchestration import get_client
 
+    from towpath.blocks.server import register_types
+
     pipelines = list(map(read_pipeline, pipeline_files()))
+    # First, so that an `alert` block that is still missing can then be made in the UI.
+    print(f"Block types: {', '.join(register_types())}")
     blocks = sorted({each.alert_block for each in pipelines if each.alert_block})
     automations = watchdogs() + [each for block in blocks for each in notifiers(block, _webhook(block))]
     with get_client(sync_client=True) as client:

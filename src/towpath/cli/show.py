@@ -1,19 +1,27 @@
 """Rows on the terminal."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from towpath.values.arrays import whole
-from towpath.values.convert import as_text, standardised
-from towpath.values.types import type_name
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 def show_rows(rows: pa.Table) -> None:
+    # Imported late, since `towpath status` shows no Arrow table and should start quickly.
+    import pyarrow as pa
+
+    from towpath.values.arrays import whole
+    from towpath.values.convert import as_text, standardised
+    from towpath.values.types import type_name
+
     table = Table(header_style="bold", box=None, pad_edge=False)
     columns = []
     for name, values in zip(rows.column_names, map(whole, rows.columns), strict=True):
@@ -25,10 +33,20 @@ def show_rows(rows: pa.Table) -> None:
 
 
 def show_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(*names, header_style="bold", box=None, pad_edge=False)
+    table = Table(header_style="bold", box=None, pad_edge=False)
+    for name in names:
+        table.add_column(name, overflow="fold")
     for row in rows:
         table.add_row(*(Text("-" if value is None else _printable(str(value))) for value in row))
     _print(table)
+
+
+def show_notes(notes: Sequence[str]) -> None:
+    """Under a table, each whole and on one line, without control codes."""
+    if notes:
+        print()
+    for note in notes:
+        print("".join(each if each.isprintable() else " " for each in note))
 
 
 def _print(table: Table) -> None:

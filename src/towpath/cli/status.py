@@ -1,57 +1,98 @@
 """towpath status"""
 
 import datetime as dt
-import json
 from argparse import Namespace
+from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from towpath.cli.prefect_api import prefect_api
-from towpath.cli.show import show_table
+from towpath.cli.prefect_api import prefect_client
+from towpath.cli.run_history import Json, RunHistory, started
+from towpath.cli.show import show_notes, show_table
 from towpath.config.files import AnyPipeline, chosen_files, read_pipeline
+from towpath.config.route_files import RouteFiles
+from towpath.config.tags import TRIAL
+from towpath.errors import TowpathError, counted
 from towpath.summary import COUNTS
 
 _GRACE = dt.timedelta(minutes=5)
+_OF_PIPELINE = ["last run", "last success", "late by", "waiting"]
 
 
 def main(options: Namespace) -> int:
     pipelines = list(map(read_pipeline, chosen_files(options.pipelines)))
-    with prefect_api():
-        show_table(["pipeline", "last run", "last success", "late by", *COUNTS], map(_row, pipelines))
+    rows: list[list[object]] = []
+    notes: list[str] = []
+    with prefect_client() as client:
+        history = RunHistory(client, pipelines)
+        summaries, waiting = history.summaries(), history.waiting()
+        for pipeline in pipelines:
+            name = pipeline.name
+            last, success = history.last.get(name), history.last_success.get(name)
+            tables = _tables(last, summaries.get(name, [])) if last else []
+            cells: Sequence[object] = [
+                _marked(last["state_name"], last) if last else "never",
+                _marked(_time(success, pipeline), success) if success else "never",
+                _lateness(success, pipeline) if success else None,
+                f"{waiting.get(name, 0):,}" if name in history.deployed else None,
+            ]
+            for table in tables or [{}]:
+                rows.append([name, *cells, *_table_cells(table)])
+                cells = [None] * len(_OF_PIPELINE)
+            if last:
+                notes += [f"{name}, {_time(last, pipeline)}: {cause}" for cause in _causes(last, tables)]
+            if isinstance(pipeline, RouteFiles) and pipeline.source.queue:
+                notes.append(f"{name}: {_queue_depth(pipeline.source.queue)}")
+    show_table(["pipeline", *_OF_PIPELINE, "table", "state", *COUNTS], rows)
+    show_notes(notes)
     return 0
 
 
-def _row(pipeline: AnyPipeline) -> list[object]:
-    from towpath.flows.server import ask
+def _tables(run: Json, summary: list[Json]) -> list[Json]:
+    """The failures come first. A summary that does not agree with the run's state is an earlier attempt's."""
+    has_failure = any(row["state"] == "failed" for row in summary)
+    if run["state_type"] == "RUNNING" or has_failure == (run["state_type"] == "COMPLETED"):
+        return []
+    return sorted(summary, key=lambda row: row["state"] != "failed")
 
-    def latest(*states: str) -> dict[str, str]:
-        ours = {"name": {"any_": [pipeline.name]}, "state": {"type": {"any_": states}}}
-        found = ask(
-            "/flow_runs/filter",
-            flows={"name": {"any_": [pipeline.flow]}},
-            flow_runs=ours,
-            sort="START_TIME_DESC",
-            limit=1,
-        )
-        return dict(found[0]) if found else {}
 
-    last, success = latest("RUNNING", "COMPLETED", "FAILED", "CRASHED"), latest("COMPLETED")
-    if not success:
-        return [pipeline.name, last.get("state_name", "never"), "never"]
-    began = dt.datetime.fromisoformat(success["start_time"]).astimezone(ZoneInfo(pipeline.timezone))
-    late = (
-        dt.datetime.now(dt.UTC) - next(CronSim(pipeline.schedule, began))
-        if pipeline.schedule and not pipeline.paused
-        else _GRACE
-    )
-    found = ask("/artifacts/filter", artifacts={"flow_run_id": {"any_": [success["id"]]}, "type": {"any_": ["table"]}})
-    tables = [row for artifact in found for row in json.loads(artifact["data"])]
-    counts = [f"{sum(row.get(count, 0) for row in tables):,}" for count in COUNTS]
-    return [
-        pipeline.name,
-        last["state_name"],
-        f"{began:%Y-%m-%d %H:%M %Z}",
-        str(late).split(".")[0] if late > _GRACE else "-",
-        *counts,
-    ]
+def _table_cells(row: Json) -> list[object]:
+    counts = [None if row.get("state") == "failed" else row.get(count) for count in COUNTS]
+    return [row.get("table") or None, row.get("state"), *(None if each is None else f"{each:,}" for each in counts)]
+
+
+def _causes(run: Json, tables: Sequence[Json]) -> list[str]:
+    if run["state_type"] in ("RUNNING", "COMPLETED"):
+        return []
+    causes = [row["notes"] for row in tables if row["state"] == "failed" and row.get("notes")]
+    if not causes or run["state_type"] != "FAILED":  # only Prefect knows why a run crashed or was cancelled
+        causes.append(run["state"]["message"] or f"The run is {run['state_name']}, and Prefect gives no cause.")
+    return list(dict.fromkeys(causes))
+
+
+def _marked(text: str, run: Json) -> str:
+    return f"{text} (trial)" if TRIAL in run["tags"] else text
+
+
+def _time(run: Json, pipeline: AnyPipeline) -> str:
+    return f"{started(run).astimezone(ZoneInfo(pipeline.timezone)):%Y-%m-%d %H:%M %Z}"
+
+
+def _lateness(success: Json, pipeline: AnyPipeline) -> str | None:
+    """How long ago the schedule first fell due after the last success."""
+    if not pipeline.schedule or pipeline.paused:
+        return None
+    due = next(CronSim(pipeline.schedule, started(success).astimezone(ZoneInfo(pipeline.timezone))))
+    late = dt.datetime.now(dt.UTC) - due
+    return str(late).split(".")[0] if late > _GRACE else None
+
+
+def _queue_depth(block: str) -> str:
+    from towpath.blocks import resolve
+
+    try:
+        queue = resolve.queue(block)
+    except TowpathError as error:  # whoever asks for the status may have no access to AWS
+        return f"The depth of its queue is not known. {error}"
+    return f"The queue {queue.name} holds about {counted(queue.depth, 'message')}."

@@ -1,10 +1,9 @@
 """BigQuery's column types and names."""
 
-import unicodedata
-
 import pyarrow as pa
 from google.cloud.bigquery import SchemaField
 
+from towpath.databases.names import check_bigquery_column
 from towpath.errors import DataError
 from towpath.values.types import TYPES, decimal, is_native, native
 
@@ -22,7 +21,6 @@ _TYPES = {
 }
 _LEGACY = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL", "RECORD": "STRUCT"}
 _FROM_TEXT = {"GEOGRAPHY": "ST_GEOGFROMTEXT({})", "INTERVAL": "CAST({} AS INTERVAL)"}
-_RESERVED = ("_TABLE_", "_FILE_", "_PARTITION", "_ROW_TIMESTAMP", "__ROOT__", "_COLIDENTIFIER", "_CHANGE_")
 
 
 def quote(name: str) -> str:
@@ -48,7 +46,7 @@ def fits_bigquery(type: pa.DataType) -> bool:
 
 def schema_field(column: pa.Field, *, staged: bool = False) -> SchemaField:
     """Always nullable. A staged column has no precision, and JSON as text, which is all that Parquet can load."""
-    _check_name(column.name)
+    check_bigquery_column(column.name)
     type = column.type
     if pa.types.is_decimal(type):
         name = "NUMERIC" if type.scale <= 9 and type.precision - type.scale <= 29 else "BIGNUMERIC"
@@ -67,15 +65,3 @@ def from_staged(sql: str, type: pa.DataType) -> str:
     if type == TYPES["json"]:
         return f"PARSE_JSON({sql})"  # refuses a number that it would have to round
     return _FROM_TEXT[type.type_name].format(sql) if is_native(type, "bigquery") else sql
-
-
-def _check_name(name: str) -> None:
-    def allowed(character: str) -> bool:
-        kind = unicodedata.category(character)
-        return kind[0] in "LNM" or kind in ("Pc", "Pd") or character in " &%=+:'<>#|"
-
-    if len(name) > 300 or name.upper().startswith(_RESERVED) or not all(map(allowed, name)):
-        raise DataError(
-            "BigQuery does not allow a column's name. Give it another with `from` or a `rename` filter.",
-            f"The name is `{name[:300]}`.",
-        )

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from towpath.config.destinations import STATE_SCHEMA
 from towpath.databases.base import ForeignKey, Table, TableColumn, Target
+from towpath.databases.names import check_length
 from towpath.databases.postgres_login import PostgresLogin
 from towpath.databases.transactional import TransactionalSession
 from towpath.errors import DataError
@@ -17,8 +18,6 @@ _RELATIONS = "pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n ON n.oi
 
 
 class LibpqSession(TransactionalSession):
-    _longest_name: int
-
     def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], target: Target) -> None:
         self._login = login
         self._connection = connection
@@ -44,11 +43,7 @@ class LibpqSession(TransactionalSession):
         return str(found[0][0]) if len(found) == 1 else name
 
     def _checked_name(self, name: str) -> str:
-        if len(name.encode()) > self._longest_name:  # it would be cut short without a word
-            raise DataError(
-                f"{self._target.name}: {self._login.engine} allows a name {self._longest_name} bytes. Give a shorter.",
-                f"The name is `{name[:300]}`.",
-            )
+        check_length(self._login.engine, self._target.name, name)
         return name
 
     def _definitions(self, columns: pa.Schema) -> str:

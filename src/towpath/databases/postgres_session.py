@@ -82,7 +82,6 @@ class PostgresSession(LibpqSession):
 
     dialect = "postgres"
     overriding = "OVERRIDING SYSTEM VALUE"
-    _longest_name = 63
 
     def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], target: Target) -> None:
         super().__init__(login, connection, target)

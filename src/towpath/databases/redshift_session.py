@@ -64,7 +64,6 @@ class RedshiftSession(LibpqSession):
 
     dialect = "redshift"
     now = "GETDATE()"  # CURRENT_TIMESTAMP runs on the leader alone, so not in a statement that reads a table
-    _longest_name = 127
 
     def __init__(self, warehouse: Redshift, connection: psycopg.Connection[Any], target: Target) -> None:
         self._warehouse = warehouse

@@ -29,6 +29,11 @@ _COLUMNS = range(16_384)
 _DAMAGED = (zipfile.BadZipFile, KeyError, etree.XMLSyntaxError)
 
 
+def check_tab_name(name: str) -> None:
+    if tab_name(name) != name:
+        raise DataError(f"Excel does not allow a tab called `{name}`: at most 31 characters, and no []\\/*?:")
+
+
 def tab_name(wish: str) -> str:
     """The nearest that Excel allows."""
     return re.sub(r"[][\\/*?:]", "_", wish)[:31].strip("'") or "Sheet1"
@@ -87,8 +92,7 @@ class WorkbookTab:
 
     @contextmanager
     def draft(self, columns: pa.Schema) -> Iterator[Draft]:
-        if tab_name(self.name) != self.name:
-            raise DataError(f"Excel does not allow a tab called `{self.name}`: at most 31 characters, and no []\\/*?:")
+        check_tab_name(self.name)
         limits = Limits(rows=1_048_576, columns=len(self.columns), cells=20_000_000, characters=32_767)
         with closing(Grid(f"The tab {self.name}", columns, limits, self.timezone)) as grid:
             yield Draft(grid.add, partial(self._replace, grid))

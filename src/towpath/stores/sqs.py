@@ -15,6 +15,7 @@ ROUND_MESSAGES = 1_000
 _GATHERING_SECONDS = 1  # after a round's first message, when a call comes back short
 _LEAST_VISIBILITY = 2
 _BATCH = 10
+_DEPTH = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class SqsQueue:
             self._settings = client.get_queue_attributes(QueueUrl=self._url, AttributeNames=["All"])["Attributes"]
         # No longer than ten minutes, or a killed run's messages would wait for hours.
         self._visibility = min(max(int(self._settings["VisibilityTimeout"]), _LEAST_VISIBILITY), 600)
+
+    @property
+    def depth(self) -> int:
+        """How many messages it had when it was opened, with those that a run was holding."""
+        return sum(int(self._settings[each]) for each in _DEPTH)
 
     @contextmanager
     def holding(self) -> Iterator[None]:
@@ -100,11 +106,10 @@ class SqsQueue:
             return
         arn = json.loads(self._settings["RedrivePolicy"])["deadLetterTargetArn"]
         *_, account, name = arn.split(":")
-        names = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
         with aws_errors(f"Looking into the dead-letter queue {name}"):
             url = self._client.get_queue_url(QueueName=name, QueueOwnerAWSAccountId=account)["QueueUrl"]
-            counts = self._client.get_queue_attributes(QueueUrl=url, AttributeNames=names)["Attributes"]
-        if waiting := sum(int(counts[each]) for each in names):
+            counts = self._client.get_queue_attributes(QueueUrl=url, AttributeNames=_DEPTH)["Attributes"]
+        if waiting := sum(int(counts[each]) for each in _DEPTH):
             raise DataError(
                 f"The dead-letter queue {name} holds {counted(waiting, 'message')}, whose files may not be loaded. "
                 f"Mend or delete those that are bad, then redrive: aws sqs start-message-move-task --source-arn {arn}"
