@@ -29,7 +29,7 @@ def make_as_the_ui_does(api, name, entry, made):
 
 @pytest.mark.heavy
 @pytest.mark.destinations("redshift")
-def test_blocks_made_from_the_catalog_or_applied_are_used_by_runs(project, warehouse, aws, google, tmp_path_factory):
+def test_blocks_made_from_the_catalog_are_used_by_runs(project, warehouse, aws, google, tmp_path_factory):
     uploads = Uploads(aws)
     key = json.loads((project.folder / google.blocks["gcp"]["service_account_file"]).read_text())
     gcp = {"type": "gcp-credentials", "service_account_info": key}
@@ -69,6 +69,7 @@ def test_blocks_made_from_the_catalog_or_applied_are_used_by_runs(project, wareh
         towpath("run", "job")
         assert google.rows("Report") == [["id", "v"], [1, "a"]]
 
+        # The same blocks from a file.
         for id in reversed(made.values()):
             api.delete(f"/block_documents/{id}")
         towpath("blocks", "apply", "blocks.yaml")

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from support.demo import assert_blocks_are_saved_and_schedules_paused
 from support.servers import BIN, program
 
 
@@ -14,6 +15,7 @@ def test_a_newcomer_presses_run_in_the_demo(tmp_path):
     with subprocess.Popen([BIN / "towpath", "demo", "--ui"], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as demo:
         try:
             url = next(found[1] for line in demo.stderr if (found := re.match(r"Open (\S+)", line)))
+            assert_blocks_are_saved_and_schedules_paused(url)
             with sync_playwright() as playwright:
                 options = ["--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
                 browser = playwright.chromium.launch(executable_path=program("chromium"), args=options)
