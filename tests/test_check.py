@@ -125,3 +125,11 @@ def test_connect_knows_saved_blocks_and_a_querys_columns(project, warehouse):
     assert "Models run on BigQuery and DuckDB" in project.towpath("check", "--connect").err
     project.pipeline(**query("SELECT 1 AS id", name), into={"database": name, "key": "code"}, mode="merge")
     assert "`destination.key` names `code`" in project.towpath("check", "--connect").err
+
+
+@pytest.mark.destinations("postgres", "redshift")
+def test_a_run_refuses_a_long_name_in_the_same_words(project):
+    project.pipeline(columns=[{"name": LONG * 2, "from": "v", "type": "string"}])
+    project.land(a="1,a")
+    said = project.towpath(*CHECK).err.removeprefix("deployments/job.yaml: ")
+    assert "allows a name" in said and said in project.fail()

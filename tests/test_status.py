@@ -125,6 +125,7 @@ def test_waiting_runs_and_messages_are_counted(project, api, aws):
     assert "holds about 1 message." in status(project, pipeline, "--blocks", "blocks.yaml")[1]
 
 
+@pytest.mark.heavy
 def test_requests_are_few_and_small_pages_hide_nothing(project, api, prefect_api):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
