@@ -1,6 +1,6 @@
-"""The tags by which towpath knows its runs on the Prefect server."""
+"""The tags by which a pipeline's runs are known."""
 
-TRIAL = "trial"  # a run that does not speak for its pipeline: it has a blocks file, or an edited pipeline
+TRIAL = "trial"
 
 
 def pipeline_tag(name: str) -> str:
