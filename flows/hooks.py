@@ -16,7 +16,7 @@ from towpath.config.automations import HANDLED, LOST, crash_automation, late_aut
 from towpath.config.base import complaints
 from towpath.config.deployments import alert_tag
 from towpath.config.files import FLOWS
-from towpath.errors import TowpathError, TransientError, counted
+from towpath.errors import TowpathError, counted
 from towpath.flows import server
 from towpath.flows.slack_thread import SlackThread
 from towpath.flows.standing import Standing, given_pipeline, standing_of
@@ -30,11 +30,11 @@ class _Teller:
         self._flow, self._flow_run = flow, flow_run
         self.block = "" if given.get("alert") in (None, "none") else str(given["alert"])
         self.standing = Standing(str(given.get("name", flow_run.name)), None, "")
-        with suppress(TransientError):  # Slack is told all the same
+        with suppress(TowpathError):  # Slack is told all the same
             self.standing = standing_of(flow.name, flow_run)
 
     def tell(self, title: str, cause: str, effect: str = "", news: News = "bad") -> None:
-        title = f"{self.standing.name} {title}{' in a trial run' if self.standing.trial else ''}"
+        title = f"{self.standing.name} {title}{f' in a {self.standing.kind} run' if self.standing.trial else ''}"
         send(resolve.slack(self.block), Alert(title, cause, effect, server.link_to(self._flow_run), news))
 
     @contextmanager
@@ -67,7 +67,7 @@ def tell_of_failure(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
                     thread.note_told(failure.cause)
             finally:
                 thread.save()
-        with suppress(TransientError):  # without this event, the server speaks up too
+        with suppress(TowpathError):  # without this event, the server speaks up too
             attempt = f"{flow_run.id}/{flow_run.run_count}"
             server.send_event(HANDLED, f"prefect.flow-run.{flow_run.id}", attempt, [alert_tag(teller.block)])
 

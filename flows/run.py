@@ -119,7 +119,7 @@ class Run:
         if self._standing.trial:
             get_run_logger().info("This is a trial, since %s. It starts nothing `after` it.", self._standing.trial)
         if self.is_deployed and self.is_scheduled and not self._pipeline.uses_date:
-            with suppress(TransientError):  # they would only find nothing new
+            with suppress(TowpathError):  # they would only find nothing new
                 if dropped := server.cancel_overdue(flow_run):
                     tell(f"This run also does the work of {counted(dropped, 'late run')}.")
         if flow_run.run_count > MOST_RESTARTS and server.restarts(flow_run) >= MOST_RESTARTS:

@@ -8,26 +8,22 @@ from itertools import takewhile
 from typing import Any
 from urllib.parse import urlsplit
 
-import httpx
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled
 from prefect.variables import Variable
 
+from towpath.blocks.api_errors import prefect_errors
 from towpath.config.tags import TRIAL
-from towpath.errors import TransientError
 
 _PAGE = 200
 
 
 @contextmanager
 def _client(doing: str) -> Iterator[Any]:
-    try:
-        with get_client(sync_client=True) as client:
-            yield client
-    except httpx.HTTPError as error:
-        raise TransientError(f"{doing} failed: the Prefect API did not answer ({type(error).__name__}).") from None
+    with prefect_errors(doing), get_client(sync_client=True) as client:
+        yield client
 
 
 def link_to(flow_run: FlowRun) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 from prefect.client.schemas.objects import FlowRun
 
 from towpath.config.automations import crash_automation, late_automation
-from towpath.errors import TransientError
+from towpath.errors import TowpathError
 from towpath.flows import server
 from towpath.flows.standing import Standing
 from towpath.identity import digest
@@ -29,7 +29,7 @@ class SlackThread:
         self.automations: list[dict[str, Any]] = []
         self.other_runs: list[dict[str, Any]] = []
         self.told_by_server: set[str] = set()  # the automations that have spoken since a run last spoke or succeeded
-        with suppress(TransientError):
+        with suppress(TowpathError):
             saved = server.read_variable(self._variable) or {}
             if standing.deployment:
                 self.automations = server.automations(crash_automation(block), late_automation(block))
@@ -58,14 +58,14 @@ class SlackThread:
         """A run has told of a failure with this cause, or of a recovery. The server may then speak again at once."""
         self._told_at = time.time()
         self._causes = self._causes | {_key(cause): self._told_at} if cause else {}
-        with suppress(TransientError):
+        with suppress(TowpathError):
             for automation in self.automations:
                 if automation["name"] in self.told_by_server:
                     server.rearm(automation)
 
     def save(self) -> None:
         causes = dict(list(self._causes.items())[-MOST_CAUSES:])
-        with suppress(TransientError):
+        with suppress(TowpathError):
             server.save_variable(
                 self._variable, {"failures": self.failures, "told_at": self._told_at, "causes": causes}
             )

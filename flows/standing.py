@@ -13,9 +13,11 @@ from towpath.config.deployments import alert_tag
 from towpath.config.files import FLOWS
 from towpath.config.pipelines import DEPLOYMENT_KEYS
 from towpath.config.tags import TRIAL, pipeline_tag
-from towpath.errors import TransientError
+from towpath.errors import TowpathError
 from towpath.flows import server
 from towpath.identity import digest
+
+_LOCAL = "it takes its blocks from a file"
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,11 @@ class Standing:
     name: str  # of the pipeline
     deployment: dict[str, Any] | None  # the pipeline's, whether or not the run came from it
     trial: str  # why the run is a trial, if it is one
+
+    @property
+    def kind(self) -> str:
+        """What Slack is told that a trial is."""
+        return "local" if self.trial == _LOCAL else "trial"
 
     def variable(self, purpose: str) -> str:
         """The name of a Prefect variable that belongs to the pipeline."""
@@ -40,7 +47,7 @@ def standing_of(flow: str, flow_run: FlowRun) -> Standing:
     given = given_pipeline(flow_run)
     name = str(given.get("name", flow_run.name))
     if os.environ.get(BLOCKS_FILE) and not flow_run.deployment_id:
-        standing = Standing(name, None, "it takes its blocks from a file")
+        standing = Standing(name, None, _LOCAL)
     else:
         deployment = server.deployment_of(flow_run, flow, name)
         is_by_hand = not (flow_run.auto_scheduled or (flow_run.created_by and flow_run.created_by.type == "AUTOMATION"))
@@ -65,5 +72,5 @@ def _tag(flow_run: FlowRun, standing: Standing) -> None:
     elif flow_run.deployment_id and standing.deployment:
         tags.update(standing.deployment["tags"])
     if tags != set(flow_run.tags):
-        with suppress(TransientError):  # the load is worth more than its labels
+        with suppress(TowpathError):  # the load is worth more than its labels
             server.request("PATCH", f"/flow_runs/{flow_run.id}", {"tags": sorted(tags)})

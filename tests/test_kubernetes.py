@@ -94,7 +94,7 @@ def test_loads_models_and_shards_run_as_jobs_and_a_killed_pod_is_told_once(tmp_p
             assert killed in slack.messages[0]["text"]
 
             assert ending(id=start("customers"))["state_type"] == "COMPLETED"
-            models = ending(name="marts")
+            models = ending(name="marts after customers")
             assert models["state_type"] == "COMPLETED" and models["parameters"]["date"]
             assert warehouse.sql("SELECT SUM(members) FROM mart.stores") == [(1000,)]
 

@@ -20,7 +20,14 @@ class Deployment:
     def __init__(self, project, api):
         self.project, self.api = project, PrefectApi(api)
         flow = self.api.post("/flows/", json={"name": "load-files"}).json()["id"]
-        self.id = self.api.post("/deployments/", json={"name": uuid.uuid4().hex, "flow_id": flow}).json()["id"]
+        given = {"name": uuid.uuid4().hex, "flow_id": flow, "concurrency_limit": 1, "tags": ["alert:alerts"]}
+        self.id = self.api.post("/deployments/", json=given).json()["id"]
+
+    def create_run(self, states):
+        id = self.api.post(f"/deployments/{self.id}/create_flow_run", json={}).json()["id"]
+        for state in states:
+            self.api.post(f"/flow_runs/{id}/set_state", json={"state": {"type": state}, "force": True})
+        return id
 
     def run(self, states=()):
         from prefect.client.schemas.objects import FlowRun
@@ -30,9 +37,8 @@ class Deployment:
 
         pipeline = read_pipeline(self.project.folder / "deployments/job.yaml")
         given = {"parameters": {"pipeline": pipeline.model_dump(mode="json")}}
-        id = self.api.post(f"/deployments/{self.id}/create_flow_run", json=given).json()["id"]
-        for state in states:
-            self.api.post(f"/flow_runs/{id}/set_state", json={"state": {"type": state}, "force": True})
+        self.api.patch(f"/deployments/{self.id}", json=given)
+        id = self.create_run(states)
         flow_run = FlowRun.model_validate(self.api.get(f"/flow_runs/{id}").json())
         return run_flow(load_files, flow_run, {"pipeline": pipeline}, return_type="state").name
 
@@ -47,12 +53,31 @@ def test_a_streak_of_failures_is_one_message_a_reminder_and_a_recovery(project, 
     project.pipeline(alert="alerts")
     slack.replies = [(404, b"no_service")]  # so the first is not delivered
     assert [deployment.run() for _ in range(3)] == ["Failed"] * 3
-    monkeypatch.setattr("towpath.flows.hooks.REMINDER_SECONDS", 0)
+    monkeypatch.setattr("towpath.flows.slack_thread.REMINDER_SECONDS", 0)
     deployment.run()
     project.land(a="1,a")
     assert [deployment.run() for _ in range(2)] == ["Completed"] * 2
     titles = ["job failed, 2 times in a row", "job failed, 4 times in a row", "job has recovered"]
     assert [each["text"] for each in slack.messages] == titles
+
+
+def test_a_new_cause_is_told_at_once_and_an_old_one_is_not(project, deployment, slack):
+    project.pipeline(alert="alerts")
+    deployment.run()
+    for rows in ("x,a", "1,a\nx,a"):  # the same fault, on another line
+        project.land(a=rows)
+        deployment.run()
+    assert ["No file matches" in text for text in slack.texts] == [True, False]
+
+
+def test_a_run_that_was_killed_with_its_worker_is_settled_by_the_next_success(project, deployment, slack):
+    project.pipeline(alert="alerts")
+    project.land(a="1,a")
+    killed = deployment.create_run(["RUNNING"])
+    assert [deployment.run() for _ in range(2)] == ["Completed"] * 2
+    assert deployment.api.get(f"/flow_runs/{killed}").json()["state_name"] == "Lost"
+    (text,) = slack.texts
+    assert "job has recovered" in text and "after a crash" in text
 
 
 def test_a_run_past_its_timeout_ends_and_is_told(project, warehouse, slack):

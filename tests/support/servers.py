@@ -85,10 +85,10 @@ def serving(command, port, folder, env=None, user=None, stop=signal.SIGTERM):
             process.wait()
 
 
-def prefect_server(folder, *options, bare=False):
+def prefect_server(folder, *options, bare=False, port=None, env=None):
     """A `bare` one has Prefect alone, as in Prefect's own image: neither towpath nor any collection."""
-    port = free_port()
-    program, env = [BIN / "prefect"], {"PREFECT_HOME": str(folder), "PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
+    port, program = port or free_port(), [BIN / "prefect"]
+    env = {"PREFECT_HOME": str(folder), "PREFECT_API_URL": f"http://127.0.0.1:{port}/api", **(env or {})}
     if bare:
         (packages := Path(folder, "packages")).mkdir()
         for each in Path(sysconfig.get_path("purelib")).iterdir():

@@ -70,13 +70,13 @@ def parser() -> argparse.ArgumentParser:
     backfill.add_argument("--from", type=_day, required=True, dest="first", metavar="DAY", help="the first day")
     backfill.add_argument("--to", type=_day, required=True, dest="last", metavar="DAY", help="the last day")
 
-    status = command("status", "Show each pipeline's last success, lateness and counts.", blocks=True)
+    status = command("status", "Show each table's latest run, its cause of failure, and what is waiting.", blocks=True)
     status.add_argument("pipelines", nargs="*", metavar="PIPELINE", help="by default all under deployments/")
 
     rejects = command("rejects", "Show the bad rows that were kept, latest first.", pipeline=True, blocks=True)
     rejects.add_argument("--rows", type=int, default=50, metavar="N", help="how many to show (default: %(default)s)")
 
-    setup = command("setup", "Create the work pool and the alert automations.", blocks=True)
+    setup = command("setup", "Create the work pool and the automations, and register the block types.", blocks=True)
     setup.add_argument("--type", choices=["kubernetes", "process"], help="of a new pool (default: kubernetes)")
     setup.add_argument("--image", help="the project's image, for Kubernetes")
 
