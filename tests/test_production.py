@@ -64,9 +64,13 @@ def titles(slack, name):
     return [each.removeprefix(f"{name} ") for each in firsts if each.startswith(f"{name} ")]
 
 
-def followers(production, name):
-    time.sleep(3)  # for the trigger to act
-    return production.runs(f"after-{name}")
+def followers(production, name, count):
+    """There must be that many, and no more even a moment later."""
+    production.wait(lambda: len(production.runs(f"after-{name}")) >= count, 60)
+    time.sleep(2)
+    runs = production.runs(f"after-{name}")
+    assert len(runs) == count
+    return runs
 
 
 def blocked(production, database):
@@ -77,21 +81,23 @@ def test_a_chain_waits_for_a_success_and_starts_after_a_mended_retry(production,
     database.sql("ALTER TABLE {s}.b RENAME TO gone")
     id = production.start("partial")
     assert production.ending(id) == "Failed"
-    assert followers(production, "partial") == []
+    followers(production, "partial", 0)
     log = production.log(id)
     assert f"did publish to {database.schema}.copy_a" in log and f"{database.schema}.copy_b was not changed" in log
     assert log.count("does not exist") == 1 and "unexpected exception" not in log
 
     database.sql("ALTER TABLE {s}.gone RENAME TO b")
     assert production.retry(id) == "Completed"
-    (follower,) = followers(production, "partial")
+    (follower,) = followers(production, "partial", 1)
     assert production.ending(follower["id"]) == "Completed"
     assert production.read(follower["id"])["name"] == "after-partial after partial"
     assert id in production.log(follower["id"])
 
-    assert production.retry(id) == "Completed" and len(followers(production, "partial")) == 1
+    assert production.retry(id) == "Completed"
+    followers(production, "partial", 1)
     database.sql("INSERT INTO {s}.a VALUES (2)")
-    assert production.retry(id) == "Completed" and len(followers(production, "partial")) == 2
+    assert production.retry(id) == "Completed"
+    followers(production, "partial", 2)
     assert database.sql("SELECT id FROM {s}.copy_a ORDER BY 1") == [(1,), (2,)]
     assert titles(slack, "partial") == ["failed", "has recovered"]
 
@@ -105,12 +111,14 @@ def test_what_a_killed_run_published_starts_the_chain_later_and_each_crash_is_to
             production.kill(id)
         assert production.ending(id) == "Crashed"
 
-    assert production.run("killed") == "Completed" and len(followers(production, "killed")) == 1
+    assert production.run("killed") == "Completed"
+    followers(production, "killed", 1)
     database.sql("INSERT INTO {s}.c VALUES (2); INSERT INTO {s}.d VALUES (2)")
     kill_between_the_tables()
     assert database.sql("SELECT count(*) FROM {s}.copy_c") == [(2,)]
     database.sql("DELETE FROM {s}.d WHERE id = 2")  # so that the next run finds nothing new
-    assert production.run("killed") == "Completed" and len(followers(production, "killed")) == 2
+    assert production.run("killed") == "Completed"
+    followers(production, "killed", 2)
     database.sql("INSERT INTO {s}.d VALUES (2)")
     kill_between_the_tables()
     production.wait(lambda: len(titles(slack, "killed")) == 3, 30)
@@ -127,11 +135,12 @@ def test_trials_start_no_chain_and_change_no_alert(production, database, slack):
     scratch = pipeline | {"destination": pipeline["destination"] | {"table": f"{database.schema}.scratch_{{table}}"}}
     assert production.run("tried", parameters={"pipeline": scratch}) == "Completed"
     production.command("towpath", "run", "tried", "--blocks", "blocks.yaml")
-    assert followers(production, "tried") == []
+    followers(production, "tried", 0)
     assert titles(slack, "tried") == ["failed in a trial run", "failed"]
 
     # The local run wrote to the real table, and that is news to what comes after.
-    assert production.run("tried") == "Completed" and len(followers(production, "tried")) == 1
+    assert production.run("tried") == "Completed"
+    followers(production, "tried", 1)
     assert titles(slack, "tried")[2:] == ["has recovered"]
 
 
@@ -191,6 +200,9 @@ def test_a_run_that_is_starting_during_a_restart_is_queued_again(production, sla
     pending = propose({"type": "PENDING"})  # as a worker does
     production.start_server()
     time.sleep(3)  # for the server to take the automations up
+    # It holds an event back for 15 minutes if it has forgotten the one before, so remind it of that.
+    about = {"id": pending["id"], "occurred": pending["timestamp"], "resource": {"prefect.resource.id": id}}
+    production.api.post("/events", json=[{"event": "reminder", **about}])
     propose({"type": "RUNNING", "state_details": pending["state_details"]})  # as its pod does
     production.start_worker()
     production.wait(lambda: production.read(id)["state_name"] == "Completed")
