@@ -37,7 +37,7 @@ def test_someone_on_call_needs_only_the_browser(tmp_path):
 
 
 def press_run(page, kind):
-    page.get_by_role("link", name="customers").click()
+    page.get_by_role("link", name="customers", exact=True).click()
     page.get_by_role("button", name="Run").first.click()
     page.get_by_role("menuitem", name=re.compile(kind, re.IGNORECASE)).click()
 
