@@ -166,6 +166,8 @@ def test_a_closing_total_is_not_taken_for_a_row(tmp_path):
         ('Total,,3\n\n"Source:\nour ""books""",,\nPage 1\n', [202, 204, 206]),
         ("Subtotal,,3\nGrand Total,,3", [202, 203]),
         ("x,Total,\n", [202]),
+        ("Total,,3\nRows,2,\nAverage (EUR),1,1.5\n", [202, 203, 204]),
+        ("Rows,2,2\n", []),
         ("Sum,7,7\nLee,8,8\n", []),
     ],
 )

@@ -139,6 +139,7 @@ class Reading:
                 raise FileError("the header has one name twice. Rename either column.", f"It is `{twice[0]}`.", line)
             if any("\0" in name for name in header):
                 raise FileError("a name in the header holds U+0000. Remove it, or check `format.encoding`.", line=line)
+            self._refuse_stranger(header, line)
             layout = self._layout({name: at for at, name in enumerate(header) if name}, len(header))
             return replace(layout, unnamed=unnamed, header=tuple(header))
         if ambiguous := [name for name in self.sources if fold(name) in twice]:
@@ -147,6 +148,20 @@ class Reading:
         chosen = {each.name: positions.get(fold(name)) for each, name in zip(self.columns, self.sources, strict=True)}
         ignored = tuple(name for at, name in enumerate(header) if name and at not in chosen.values())
         return replace(self._layout(chosen, len(header)), ignored=ignored, unnamed=unnamed, header=tuple(header))
+
+    def _refuse_stranger(self, header: list[str], line: int | None) -> None:
+        """An error message in place of a file would otherwise pass for a header of new columns."""
+        if all(each.has_default for each in self.table) or not any(header):
+            return
+        if any(step.python or step.rename or step.select or step.drop for step in self.filters):
+            return  # the table's columns need not be the file's
+        if {fold(each.name) for each in self.table}.isdisjoint(map(fold, header)):
+            raise FileError(
+                "the header shares no column with the table, so this may be an error message or another table's "
+                "data. Remove it or, if it is right, declare its `columns`.",
+                f"The header has: {listed((name[:40] for name in header), 30)}",
+                line,
+            )
 
     def unnamed_values(self, position: int) -> str:
         """How the summary names a column that has values but no name. With no `columns` it would be lost."""

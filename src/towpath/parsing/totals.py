@@ -17,6 +17,13 @@ _LABEL = re.compile(
     r"|合計|総計|総合計|小計|합계|총계|소계|合计|总计|小计) ?(?:\(.*\))? ?[:：]?",
     re.IGNORECASE,
 )
+# How a line under a total begins if it is about the report, even though it is as full as a row.
+_REMARK = re.compile(
+    r"(?:rows?|records?|lines?|items|entries|count|(?:number|no\.?) of|totals?|average|avg|mean|median|min(?:imum)?"
+    r"|max(?:imum)?|page|generated|exported|printed|created|(?:run|report) (?:date|time|on|at|by)|as (?:of|at)|source"
+    r"|notes?|checksum|end of|anzahl|durchschnitt|seite|nombre de|moyenne)(?![^\W_])|件数|平均|건수|평균|行数",
+    re.IGNORECASE,
+)
 _NUMBER = re.compile(r"[-+−($€£¥￥₩ ]*\d[\d.,'’\s]*(?:[eE][-+]?\d+)?[-)%$€£円원 ]*")
 _TOTAL = "the row looks like a total of those above it. Remove it, or set `format.total_row: keep`"
 _FOOTNOTE = "the row looks like a footnote under a total. Remove it, or set `format.total_row: keep`"
@@ -77,6 +84,6 @@ def _is_label_and_numbers(cells: list[str]) -> bool:
 
 def _is_footnote(cells: list[str], layout: Layout) -> bool:
     filled = list(filter(None, cells))
-    if len(cells) < layout.width or not filled or filled[0].endswith(":"):
+    if len(cells) < layout.width or not filled or filled[0].endswith(":") or _REMARK.match(filled[0]):
         return True
     return 2 * len(filled) <= layout.named and not any(map(_NUMBER.fullmatch, filled))
