@@ -80,6 +80,7 @@ class Record:
     feeds: Mapping[str, str] = field(default_factory=dict)  # JSON, for each folded column name
     has_one_maker: bool = False  # whether one pipeline alone has created or replaced the table, and loaded it since
     holds_nul: bool = True  # whether the database's text can hold the character U+0000
+    history: Sequence[Loaded] = ()  # each file with each content that it has had, in the order of loading
 
     @property
     def open_columns(self) -> list[TableColumn]:
@@ -133,19 +134,36 @@ def read_record(session: Session, load_id: str, uris: Collection[str] | None = N
         wanted += f" OR uri LIKE {session.literal(like)}" if like else ""
     mine = f"destination = {session.literal(session.key)} AND version >= {latest.since}"
     found: list[Any] = session.query(
-        "SELECT uri, name, size, stamp, digest, version, overwritten, pipeline FROM (SELECT *, "
+        "SELECT uri, name, size, stamp, digest, version, overwritten, pipeline, age FROM (SELECT *, "
         "ROW_NUMBER() OVER (PARTITION BY uri ORDER BY version DESC, seen_at DESC) AS age, "
+        "ROW_NUMBER() OVER (PARTITION BY uri, digest ORDER BY version, seen_at) AS sighting, "
         "MIN(digest) OVER (PARTITION BY uri) <> MAX(digest) OVER (PARTITION BY uri) AS overwritten "
         # Format 1 recorded files of no bytes, which are uploads that have only begun.
         f"FROM {session.state('objects')} WHERE {mine} AND (size > 0 OR digest = '') AND ({wanted})) AS objects "
         f"LEFT JOIN (SELECT version, pipeline FROM {session.state('loads')} WHERE {mine}) AS loads USING (version) "
-        "WHERE age = 1"
+        "WHERE age = 1 OR (sighting = 1 AND digest <> '') ORDER BY version, seen_at, name"
     )
-    objects = {row[0]: Loaded(*row) for row in found}
+    objects: dict[str, Loaded] = {}
+    history: dict[tuple[str, str, int], Loaded] = {}
+    for *row, age in found:
+        each = Loaded(*row)
+        if age == 1:
+            objects[each.uri] = each
+        if each.digest:
+            history.setdefault((each.uri, each.digest, each.version), each)
     feeds = {uri.removeprefix(COLUMN): objects.pop(uri).stamp for uri in list(objects) if uri.startswith(COLUMN)}
     has_one_maker = bool(latest.since) and latest.has_one_pipeline
     return Record(
-        table, latest.version, latest.fingerprint, latest.written, objects, latest.own, feeds, has_one_maker, holds_nul
+        table,
+        latest.version,
+        latest.fingerprint,
+        latest.written,
+        objects,
+        latest.own,
+        feeds,
+        has_one_maker,
+        holds_nul,
+        list(history.values()),
     )
 
 
@@ -210,8 +228,13 @@ def add_rejects(session: Session, version: int, rejects: Sequence[Reject]) -> No
 
 def _add(session: Session, name: str, rows: list[dict[str, Any]]) -> None:
     if rows:
-        shared = {"destination": session.key, "seen_at": dt.datetime.now(dt.UTC)}
-        session.write(session.state(name), pa.Table.from_pylist([row | shared for row in rows], TABLES[name]))
+        now = dt.datetime.now(dt.UTC)
+        # A microsecond apart, which keeps the order of one load's files.
+        stamped = [
+            row | {"destination": session.key, "seen_at": now - dt.timedelta(microseconds=len(rows) - at)}
+            for at, row in enumerate(rows)
+        ]
+        session.write(session.state(name), pa.Table.from_pylist(stamped, TABLES[name]))
 
 
 def forget_before(session: Session, version: int) -> None:
