@@ -1,8 +1,10 @@
 """A `load-files` pipeline on one date."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from towpath.config.load_files import LoadFiles
+from towpath.filters.python import find_function, text_of
 from towpath.parsing.layout import Reading
 from towpath.planning.files import Planner
 from towpath.planning.inputs import load_inputs
@@ -22,7 +24,9 @@ class FilesJob(StoreJob):
     @cached_property
     def planner(self) -> Planner:
         inputs = load_inputs(self.pipeline, self.filters, self.origin.date)
-        return Planner(self.pipeline, self.store, self.load, inputs, self.reading)
+        texts = {code: text_of(find_function(name)) for name, code in self.filters.code.items()}
+        format_1_inputs = replace(inputs, hidden=[texts.get(each, each) for each in inputs.hidden])
+        return Planner(self.pipeline, self.store, self.load, inputs, format_1_inputs, self.reading)
 
     def try_refresh(self) -> None:
         self.planner.try_refresh()

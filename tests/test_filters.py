@@ -56,6 +56,31 @@ def test_a_python_filter_keeps_large_integers_and_its_code_counts_as_a_change(pr
 
 
 @pytest.mark.parametrize(
+    ("line", "helper"),
+    [
+        ("from rates import R", "rates.py"),
+        ("from prices.rates import R", "prices/rates.py"),
+        ("from prices import R", "prices/rates.py"),
+        ("R = __import__('rates').R", "rates.py"),
+    ],
+)
+def test_a_helper_that_is_imported_late_counts_as_code_but_its_comments_do_not(
+    project, warehouse, monkeypatch, line, helper
+):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    project.land(a="1,a")
+    project.write("prices/__init__.py", "from .rates import R")
+    write_filter(project, f"{line}; return frame.assign(v=R)")
+    edits = {"R='old'": "loaded", '"""Rates."""\nR = "old"  # for now\n': "nothing-new", "R='new'": "loaded"}
+    for text, state in edits.items():
+        project.write(helper, text)
+        assert project.run().state == state
+        for name in ("rates", "prices", "prices.rates"):
+            sys.modules.pop(name, None)
+    assert warehouse.rows() == [(1, "new")]
+
+
+@pytest.mark.parametrize(
     ("body", "words"),
     [
         ("return None", "must return a DataFrame"),

@@ -1,9 +1,11 @@
 """Part of the input never passes for all of it, and no file is loaded twice under another name."""
 
+import gzip
 import os
 import shutil
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -161,7 +163,18 @@ def test_a_file_of_no_bytes_is_never_recorded(project, warehouse):
 
 
 @pytest.mark.parametrize(
-    "copy", ["done/a.csv", "a (1).csv", "a - Copy.csv", "a copy 2.csv", "Copy of a.csv", "a.csv.bak"]
+    "copy",
+    [
+        "done/a.csv",
+        "a (1).csv",
+        "a - Copy.csv",
+        "a copy 2.csv",
+        "Copy of a.csv",
+        "a.csv.bak",
+        "a_1.csv",
+        "a 2.csv",
+        "a_backup.csv",
+    ],
 )
 @pytest.mark.parametrize(("mode", "loaded_first"), [("append", True), ("append", False), ("replace", True)])
 def test_a_copy_is_refused_by_both_names(project, copy, mode, loaded_first):
@@ -205,6 +218,145 @@ def test_a_moved_file_does_not_undo_a_later_merge(project, warehouse):
     project.run()
     project.run("--full-refresh")
     assert warehouse.rows() == [(1, "new")]
+
+
+def test_numbered_parts_may_be_identical(project, warehouse):
+    project.pipeline("append")
+    for name in ("part_1", "part_2"):
+        project.land(**{name: "1,a"})
+        project.run()
+    assert len(warehouse.rows()) == 2
+
+
+def move(old, new):
+    Path("landing", new).parent.mkdir(parents=True, exist_ok=True)
+    Path("landing", old).replace(f"landing/{new}")
+
+
+@pytest.mark.destinations
+def test_a_name_that_is_reused_and_archived_loads_each_content_once(project, warehouse):
+    project.pipeline("append", **source(on_changed="append", on_duplicate="skip"))
+    for row in ("1,mon", "2,tue"):
+        project.land(a=row)
+        project.run()
+        move("a.csv", "done/a.csv")
+        assert "done/a.csv repeats a.csv" in project.run().err
+    project.land(**{"done/a": "1,mon", "old/a": "1,mon"})
+    assert "Skipped 2" in project.run().err
+    assert "Skipped" not in project.run().err
+    assert warehouse.rows() == [(1, "mon"), (2, "tue")]
+
+
+def test_earlier_content_that_comes_back_is_refused_until_it_is_called_new(project, warehouse):
+    project.pipeline("append", **source(on_changed="append"))
+    for row in ("1,mon", "2,tue"):
+        project.land(a=row)
+        project.run()
+    project.land(**{"done/a": "1,mon"})
+    assert "really a new delivery, set `source.on_duplicate: append`" in project.fail()
+    assert len(warehouse.rows()) == 2
+    project.pipeline("append", **source(on_changed="append", on_duplicate="append"))
+    assert project.run().counts[1] == 1
+
+
+@pytest.mark.parametrize("choice", ["fail", "skip", "append"])
+@pytest.mark.parametrize("moved", ["done/a.csv", "sent/a.csv", "copy of a.csv"])
+def test_a_full_refresh_merges_a_moved_file_in_its_old_place(project, warehouse, choice, moved):
+    project.pipeline("merge", {"key": "id"}, **source(on_duplicate=choice))
+    project.land(a="1,old")
+    project.run()
+    move("a.csv", moved)
+    project.run()
+    project.land(b="1,new")
+    project.run()
+    for _ in range(2):
+        project.run("--full-refresh")
+        assert warehouse.rows() == [(1, "new")]
+
+
+@pytest.mark.destinations
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_a_file_that_was_moved_after_a_later_merge_keeps_its_place_too(project, warehouse, is_seen):
+    project.pipeline("merge", {"key": "id"}, **source(on_duplicate="skip"))
+    project.land(a="1,old", b="1,new")
+    project.run()
+    move("a.csv", "done/a.csv")
+    if is_seen:
+        project.run()
+    for _ in range(2):
+        project.run("--full-refresh")
+        assert warehouse.rows() == [(1, "new")]
+
+
+def test_a_full_refresh_puts_a_late_file_in_name_order(project, warehouse):
+    project.pipeline("merge", {"key": "id"})
+    for name, value in {"02/a": "new", "01/a": "old"}.items():
+        project.land(**{name: f"1,{value}"})
+        project.run()
+    project.run("--full-refresh")
+    assert warehouse.rows() == [(1, "new")]
+
+
+@pytest.mark.parametrize("shops", [("shop1", "shop2"), ("leeds", "york")])
+def test_a_replace_loads_identical_files_from_folders_side_by_side(project, warehouse, shops):
+    project.pipeline()
+    project.land(**{f"{shop}/sales": "1,a" for shop in shops})
+    assert f"{shops[1]}/sales.csv equals {shops[0]}/sales.csv" in project.run().err
+    project.land(**{"done/sales": "1,a"})
+    assert "done/sales.csv repeats" in project.fail()
+    assert len(warehouse.rows()) == 2
+
+
+@pytest.mark.parametrize(
+    ("choice", "name", "archive"),
+    [
+        ("fail", "0{}/status", None),
+        ("fail", "status", None),
+        ("skip", "0{}/status", None),
+        ("skip", "0{}/status", "done"),
+        ("skip", "status", "sent"),
+    ],
+)
+def test_a_merged_snapshot_may_go_back_to_an_earlier_state(project, warehouse, choice, name, archive):
+    project.pipeline("merge", {"key": "id"}, **source(on_duplicate=choice))
+    for day, state in enumerate(["open", "closed", "open", "closed", "open"]):
+        project.land(**{(key := name.format(day)): f"1,{state}"})
+        project.run()
+        if archive:
+            move(f"{key}.csv", f"{archive}/{key}.csv")
+            assert project.run().state == "nothing-new"
+        assert warehouse.rows() == [(1, state)]
+    if name != "status":
+        project.run("--full-refresh")
+        assert warehouse.rows() == [(1, "open")]
+
+
+@pytest.mark.parametrize("blank", [gzip.compress(b""), b"\xef\xbb\xbf", b"\r\n"], ids=["gzip", "bom", "line"])
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_a_file_without_even_a_header_counts_as_empty(project, warehouse, blank, mode):
+    project.pipeline(mode)
+    project.land(a="1,a")
+    project.write("landing/b.csv", blank)
+    assert "blank or have no bytes: b.csv" in project.run().err
+    project.land(b="2,b")
+    project.run()
+    project.write("landing/b.csv", blank)
+    assert "b.csv has no bytes now, or not even a header" in project.fail() if mode == "replace" else project.run()
+    assert len(warehouse.rows()) == 2
+    Path("landing/b.csv").unlink()
+    project.run()
+
+
+def test_a_header_that_shares_no_column_with_the_table_is_refused(project, warehouse):
+    project.pipeline("append", {"new_columns": "add"}, columns=None)
+    project.land(a="1,a")
+    project.run()
+    project.write("landing/b.csv", "404 Not Found\n")
+    assert "b.csv, line 1: the header shares no column" in project.fail()
+    assert warehouse.rows() == [("1", "a")]
+    project.write("landing/b.csv", "w\nx\n")
+    project.pipeline("append", {"new_columns": "add"}, columns=[{"name": "w", "type": "string"}])
+    assert project.run().counts[1] == 1
 
 
 def test_slack_hears_how_many_rows_were_rejected(project, slack):

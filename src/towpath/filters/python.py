@@ -5,10 +5,8 @@ import importlib
 import inspect
 import sys
 import traceback
-from collections.abc import Callable
-from importlib.util import resolve_name
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +18,7 @@ from towpath.values.convert import standardised
 from towpath.values.names import repeated
 
 Function = Callable[[Any], Any]
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def find_function(name: str) -> Function:
@@ -37,30 +36,72 @@ def find_function(name: str) -> Function:
 
 
 def source_of(function: Function) -> str:
-    """Its whole module, and the project's other modules that this uses, since its helpers decide its result too."""
-    modules = [sys.modules[function.__module__]]
-    for module in modules:  # which grows
-        modules += [each for each in _imported_by(module) if each not in modules and _is_beside(each, modules[0])]
-    return "".join(Path(inspect.getfile(each)).read_text("utf-8") for each in modules)
+    """Its whole module, and the project's other modules that this uses, since its helpers decide its result too.
+
+    Comments, docstrings and layout are left out.
+    """
+    return "\n\n".join(map(_bare_code, _files_of(function)))
 
 
-def _imported_by(module: ModuleType) -> list[ModuleType]:
-    """By its text, since a constant that was imported does not say where it came from."""
-    names = []
-    for node in ast.walk(ast.parse(Path(inspect.getfile(module)).read_bytes())):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), module.__package__)
-            names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    return [sys.modules[name] for name in dict.fromkeys(names) if name in sys.modules]
+def text_of(function: Function) -> str:
+    """The same modules as they are written, which is how records of format 1 knew a filter."""
+    return "".join(file.read_text("utf-8", "replace") for file in _files_of(function))
 
 
-def _is_beside(module: ModuleType, first: ModuleType) -> bool:
-    """Whether it is in the same package as the first, or was imported from the working directory."""
-    top, file = module.__name__.partition(".")[0], Path(getattr(module, "__file__", None) or "")
-    is_local = file.is_relative_to(Path.cwd() / top) or file == Path.cwd() / f"{top}.py"
-    return file.suffix == ".py" and (is_local or top == first.__name__.partition(".")[0])
+def _files_of(function: Function) -> list[Path]:
+    """Found by their text, since an import inside a function has yet to run."""
+    first = Path(inspect.getfile(sys.modules[function.__module__]))
+    home = first.parents[function.__module__.count(".") + (first.stem == "__init__")]
+    is_installed = home.name in ("site-packages", "dist-packages")
+    package = function.__module__.partition(".")[0]
+    files = [first]
+    for file in files:  # which grows
+        for level, name in _imports(file):
+            parts = name.split(".")
+            if level:
+                roots = list(file.parents[level - 1 : level])
+            else:
+                roots = [Path.cwd(), home] if parts[0] == package or not is_installed else [Path.cwd()]
+            stems = [root.joinpath(*parts[:end]) for root in roots for end in range(not level, len(parts) + 1)]
+            for each in (each for stem in stems for each in (stem / "__init__.py", Path(f"{stem}.py"))):
+                if each not in files and each.is_file():
+                    files.append(each)
+    return files
+
+
+def _imports(file: Path) -> Iterator[tuple[int, str]]:
+    """The names that may be modules, each with its number of leading dots."""
+    for node in ast.walk(_tree(file) or ast.Pass()):
+        match node:
+            case ast.Import():
+                yield from ((0, alias.name) for alias in node.names)
+            case ast.ImportFrom():
+                yield from ((node.level, f"{node.module or ''}.{alias.name}".lstrip(".")) for alias in node.names)
+            case ast.Call(
+                func=ast.Name(id="import_module" | "__import__") | ast.Attribute(attr="import_module"),
+                args=[ast.Constant(value=str(name)), *_],
+            ):
+                yield len(name) - len(name.lstrip(".")), name.lstrip(".")
+
+
+def _tree(file: Path) -> ast.Module | None:
+    """None for a module that is not valid Python, which is a fault only if the filter comes to import it."""
+    try:
+        return ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _bare_code(file: Path) -> str:
+    text = file.read_text("utf-8", "replace")
+    if not (tree := _tree(file)):
+        return text
+    if "__doc__" not in text:  # or a docstring may be data
+        for node in ast.walk(tree):
+            if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
+                del node.body[0]
+    # Unlike `ast.dump`, this hardly differs between versions of Python.
+    return ast.unparse(tree)
 
 
 def apply_function(name: str, function: Function, part: Part) -> pa.Table:

@@ -72,8 +72,9 @@ class Additions:
         min_age: str | None,
         scratch: Path,
     ) -> None:
-        found, notes = finished(found, known_objects(store, record, found), min_age)
         known = known_objects(store, record, found)
+        found, notes = finished(found, known, min_age)
+        known = {each.key: known[each.key] for each in found if each.key in known}
         unchanged = unchanged_objects(store, load, found, known, scratch)
         is_held_back = load.target.destination.mode == "append" and on_changed != "append"
         changed = dict.fromkeys(key for key in known if key not in unchanged and is_held_back)

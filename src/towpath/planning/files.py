@@ -14,7 +14,7 @@ from towpath.planning.changes import Additions, changed_after_append, known_obje
 from towpath.planning.copies import Copies
 from towpath.planning.inputs import LoadInputs
 from towpath.planning.refresh import refuse_losses
-from towpath.planning.unfinished import finished, min_age_of, once_settled, refuse_emptied
+from towpath.planning.unfinished import blank_as_empty, finished, min_age_of, once_settled, refuse_emptied
 from towpath.publishing.delivery import Delivery
 from towpath.publishing.record import Record
 from towpath.scratch import scratch_folder
@@ -40,6 +40,7 @@ class Planner:
     store: Store
     load: Delivery
     inputs: LoadInputs
+    format_1_inputs: LoadInputs  # as records of format 1 knew them
     reading: Callable[[Record], Reading]
 
     @property
@@ -64,10 +65,11 @@ class Planner:
             return Plan(record, outcome=load.outcome(notes=[f"No file matches {store.root}{self.path}."]))
         if load.clears:
             return self._replacing(record, found, scratch)
+        found = self._blank_as_empty(record, found, min_age, scratch)
         additions = Additions(store, load, record, found, source.on_changed, min_age, scratch)
         if additions.refused:
             raise changed_after_append(additions.refused, load.target.name)
-        return self._without_copies(additions.plan, scratch) if additions.plan.objects else additions.plan
+        return self._without_copies(additions.plan, found, scratch) if additions.plan.objects else additions.plan
 
     def try_refresh(self) -> None:
         """Raises DataError if a full refresh would be refused."""
@@ -78,10 +80,11 @@ class Planner:
 
     def _replacing(self, record: Record, found: list[StoredObject], scratch: Path) -> Plan:
         load, store = self.load, self.store
+        found = self._blank_as_empty(record, found, None, scratch)
         if not load.origin.full_refresh:
             refuse_emptied(found, known_objects(store, record, found), load.target.name)
         found, notes = finished(found, {})
-        copies = self._copies(record, scratch)
+        copies = self._copies(record, found, scratch)
         if self.pipeline.destination.mode != "replace":
             refuse_losses(load, record, copies.still_at_hand(found))
         if not found and not self.pipeline.destination.allow_empty:
@@ -89,31 +92,44 @@ class Planner:
                 f"No file {'with any bytes ' if notes else ''}matches {store.root}{self.path}. "
                 "Check `source.path`; to empty the table, set `destination.allow_empty: true`."
             )
+        if self.pipeline.destination.key:
+            found = copies.in_merge_order(found)
         repeats = copies.among(found, [])
         found, notes = [each for each in found if each not in repeats], notes + copies.skipping(repeats)
+        if self.pipeline.destination.mode == "replace":
+            notes += copies.lookalikes(found)
         known = known_objects(store, record, found)
         emptied = record.last_written and not (record.table and record.table.has_rows)
         is_unchanged = (
             not (load.origin.full_refresh or emptied)
             and len(known) == len(found)
-            and record.fingerprint == self.inputs.fingerprint(known.values())
+            and any(
+                record.fingerprint == each.fingerprint(known.values()) for each in (self.inputs, self.format_1_inputs)
+            )
             and len(unchanged_objects(store, load, found, known, scratch)) == len(found)
         )
         return Plan(record, outcome=load.outcome(notes=notes)) if is_unchanged else Plan(record, found, notes=notes)
 
-    def _without_copies(self, plan: Plan, scratch: Path) -> Plan:
+    def _without_copies(self, plan: Plan, found: list[StoredObject], scratch: Path) -> Plan:
         """For an append or a merge."""
-        record, copies = plan.record, self._copies(plan.record, scratch)
+        record, copies = plan.record, self._copies(plan.record, found, scratch)
         loaded = copies.loaded
         if placeholders(self.pipeline.source.path):  # another date's file is another file
             selects = selector(self.path)
             loaded = [each for each in loaded if selects(each.name)]
-        known = known_objects(self.store, record, plan.objects)
-        repeats = copies.among([each for each in plan.objects if each.key not in known], loaded)
+        repeats = copies.among(plan.objects, loaded)
+        known = known_objects(self.store, record, list(repeats))
         notes = [*plan.notes, *copies.skipping(repeats)]
-        # Each goes on record like its original, so that no later run reads it again.
+        # Each goes on record like its original, so that no later run reads it again. An entry that it
+        # has already must not have a higher version, or that would stay the latest.
         if skipped := [
-            replace(original, uri=self.store.root + each.key, name=each.key, stamp=each.version)
+            replace(
+                original,
+                uri=self.store.root + each.key,
+                name=each.key,
+                stamp=each.version,
+                version=max(original.version, known.get(each.key, original).version),
+            )
             for each, original in repeats.items()
             if original.version
         ]:
@@ -121,6 +137,12 @@ class Planner:
         new = [each for each in plan.objects if each not in repeats]
         return Plan(record, new, None if new else self.load.outcome(notes=notes), notes)
 
-    def _copies(self, record: Record, scratch: Path) -> Copies:
-        on_duplicate = self.pipeline.source.on_duplicate
-        return Copies(self.store, self.load.target, on_duplicate, record, self.reading(record), scratch)
+    def _blank_as_empty(
+        self, record: Record, found: list[StoredObject], min_age: str | None, scratch: Path
+    ) -> list[StoredObject]:
+        known = known_objects(self.store, record, found)
+        return blank_as_empty(self.store, found, known, self.reading(record), min_age, scratch)
+
+    def _copies(self, record: Record, found: list[StoredObject], scratch: Path) -> Copies:
+        on_duplicate, keys = self.pipeline.source.on_duplicate, frozenset(each.key for each in found)
+        return Copies(self.store, self.load.target, on_duplicate, record, self.reading(record), scratch, keys)

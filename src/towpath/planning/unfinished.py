@@ -1,15 +1,23 @@
-"""Files that may still be being written: those that have no bytes yet, and those that changed a moment ago."""
+"""Files that may still be being written: those that have nothing in them yet, and those that changed a moment ago."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import PurePosixPath
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
 from towpath.config.spans import span
 from towpath.errors import DataError, listed
+from towpath.parsing.csv_header import find_start
+from towpath.parsing.layout import Reading
+from towpath.parsing.streams import FileError, utf8_blocks
+from towpath.planning.bundles import each_fetched
 from towpath.publishing.record import Loaded
 from towpath.stores.base import Store, StoredObject
 
 _MOST_WAITS = 3
+# The largest files that are read an extra time, to see whether they are blank.
+_BLANK_BYTES = 256  # an archive of nothing fits
+_SHRUNK_BLANK_BYTES = 2**20
 
 
 def min_age_of(given: str | None, store: Store, *, is_scheduled: bool) -> str | None:
@@ -29,6 +37,46 @@ def _young(found: Sequence[StoredObject], known: Mapping[str, Loaded], min_age: 
     }
 
 
+def blank_as_empty(
+    store: Store,
+    found: Sequence[StoredObject],
+    known: Mapping[str, Loaded],
+    reading: Reading,
+    min_age: str | None,
+    scratch: Path,
+) -> list[StoredObject]:
+    """The listing, with a size of 0 for each text file that lacks even a header, such as a BOM or an empty gzip."""
+
+    def is_doubtful(each: StoredObject) -> bool:
+        if not (before := known.get(each.key)):
+            return each.size <= _BLANK_BYTES
+        has_shrunk = each.size < min(before.size, _SHRUNK_BLANK_BYTES)
+        return before.stamp != each.version and (has_shrunk or each.size <= _BLANK_BYTES)
+
+    if reading.format.type not in ("csv", "jsonl"):
+        return list(found)
+    doubtful, _ = finished(list(filter(is_doubtful, found)), known, min_age)
+    blank = {
+        key
+        for file in each_fetched(store, doubtful, scratch)
+        if ((key := file.listed.key) not in known or known[key].digest != file.digest) and _is_blank(file.path, reading)
+    }
+    return [replace(each, size=0) if each.key in blank else each for each in found]
+
+
+def _is_blank(path: Path, reading: Reading) -> bool:
+    format, text = reading.format, b""
+    try:
+        for block in utf8_blocks(path, format):
+            if len(text := text + block) > _SHRUNK_BLANK_BYTES:
+                return False
+        if format.type == "csv" and format.header and (format.skip_lines or format.comment or b"sep=" in text[:5]):
+            return find_start(text, reading) is None
+    except FileError:  # which the parser will report
+        return False
+    return not text.strip(b",;|\t\r\n " if format.type == "csv" else None)
+
+
 def finished(
     found: Sequence[StoredObject], known: Mapping[str, Loaded], min_age: str | None = None
 ) -> tuple[list[StoredObject], list[str]]:
@@ -39,7 +87,7 @@ def finished(
         notes.append(f"Left for a later run, as changed within `source.min_age` ({min_age}): {listed(young)}")
     # A marker such as _SUCCESS is meant to stay empty.
     if empty := [each.key for each in found if not each.size and not PurePosixPath(each.key).name.startswith("_")]:
-        notes.append(f"Passed over, as they have no bytes: {listed(empty)}")
+        notes.append(f"Passed over, as they are blank or have no bytes: {listed(empty)}")
     return [each for each in ready if each.key not in young], notes
 
 
@@ -66,6 +114,6 @@ def once_settled(
 def refuse_emptied(found: Sequence[StoredObject], known: Mapping[str, Loaded], table: str) -> None:
     if emptied := [each.key for each in found if not each.size and each.key in known]:
         raise DataError(
-            f"{listed(emptied)} has no bytes now, as when an upload has only begun, so {table} would lose its rows. "
-            "Send it again or, if it is meant to be empty, remove it."
+            f"{listed(emptied)} has no bytes now, or not even a header, as when an upload has only begun, "
+            f"so {table} would lose its rows. Send it again or, if it is meant to be empty, remove it."
         )
