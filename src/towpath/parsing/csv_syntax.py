@@ -7,8 +7,7 @@ checked here first. Most files are strict already, which numpy confirms; the res
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -48,10 +47,11 @@ class Dialect:
     trim: bool
 
     @classmethod
-    def of(cls, format: Format, delimiter: str) -> Self:
+    def of(cls, format: Format, delimiter: str) -> "Dialect":
         quote = "" if format.quote == "none" else format.quote
         escape = format.escape if quote and format.escape and format.escape not in ("none", quote) else ""
-        return cls(delimiter.encode(), quote.encode(), escape.encode(), (format.comment or "").encode(), format.trim)
+        comment = (format.comment or "").encode()
+        return _shared(cls(delimiter.encode(), quote.encode(), escape.encode(), comment, format.trim))
 
     def cut(self, data: bytes) -> tuple[int, bool]:
         """Where the last whole, well-formed record ends, and whether the text up to there is strict."""
@@ -191,3 +191,9 @@ class Dialect:
         elif self.escape and self.escape in body:
             body = self._escapes.sub(rb"\1\2\2", body)
         return self.quote + body + self.quote
+
+
+@lru_cache
+def _shared(dialect: Dialect) -> Dialect:
+    """One instance for equal dialects, so that their patterns are not built again for each file."""
+    return dialect

@@ -64,6 +64,10 @@ class Reading:
         return [column.source or column.name for column in self.columns]
 
     @cached_property
+    def _folded_sources(self) -> list[tuple[str, str]]:
+        return [(name, fold(name)) for name in self.sources]
+
+    @cached_property
     def required(self) -> list[str]:
         """The names in the file of the declared columns that are not optional."""
         return [name for name, column in zip(self.sources, self.columns, strict=True) if not column.optional]
@@ -71,7 +75,7 @@ class Reading:
     def lacking(self, cells: Iterable[str]) -> list[str]:
         """The declared columns that are not among these names, optional or not."""
         present = set(map(fold, cells))
-        return [name for name in self.sources if fold(name) not in present]
+        return [name for name, folded in self._folded_sources if folded not in present]
 
     def missing_from(self, cells: Iterable[str]) -> list[str]:
         """What these names lack to be the header: every required column, and one column at least."""
@@ -83,9 +87,9 @@ class Reading:
         """The first of the rows that hold the most declared columns, since a title may name a few."""
         fitting = []
         for at, cells in enumerate(rows):
+            if not (lacking := self.lacking(cells)):
+                return at
             if not self.missing_from(cells):
-                if not (lacking := self.lacking(cells)):
-                    return at
                 fitting.append((len(lacking), at))
         return min(fitting)[1] if fitting else None
 
