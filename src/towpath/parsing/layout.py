@@ -64,6 +64,10 @@ class Reading:
         return [column.source or column.name for column in self.columns]
 
     @cached_property
+    def _folded_sources(self) -> list[tuple[str, str]]:
+        return [(name, fold(name)) for name in self.sources]
+
+    @cached_property
     def required(self) -> list[str]:
         """The names in the file of the declared columns that are not optional."""
         return [name for name, column in zip(self.sources, self.columns, strict=True) if not column.optional]
@@ -71,7 +75,7 @@ class Reading:
     def lacking(self, cells: Iterable[str]) -> list[str]:
         """The declared columns that are not among these names, optional or not."""
         present = set(map(fold, cells))
-        return [name for name in self.sources if fold(name) not in present]
+        return [name for name, folded in self._folded_sources if folded not in present]
 
     def missing_from(self, cells: Iterable[str]) -> list[str]:
         """What these names lack to be the header: every required column, and one column at least."""
@@ -83,9 +87,9 @@ class Reading:
         """The first of the rows that hold the most declared columns, since a title may name a few."""
         fitting = []
         for at, cells in enumerate(rows):
+            if not (lacking := self.lacking(cells)):
+                return at
             if not self.missing_from(cells):
-                if not (lacking := self.lacking(cells)):
-                    return at
                 fitting.append((len(lacking), at))
         return min(fitting)[1] if fitting else None
 
@@ -139,6 +143,7 @@ class Reading:
                 raise FileError("the header has one name twice. Rename either column.", f"It is `{twice[0]}`.", line)
             if any("\0" in name for name in header):
                 raise FileError("a name in the header holds U+0000. Remove it, or check `format.encoding`.", line=line)
+            self._refuse_stranger(header, line)
             layout = self._layout({name: at for at, name in enumerate(header) if name}, len(header))
             return replace(layout, unnamed=unnamed, header=tuple(header))
         if ambiguous := [name for name in self.sources if fold(name) in twice]:
@@ -147,6 +152,20 @@ class Reading:
         chosen = {each.name: positions.get(fold(name)) for each, name in zip(self.columns, self.sources, strict=True)}
         ignored = tuple(name for at, name in enumerate(header) if name and at not in chosen.values())
         return replace(self._layout(chosen, len(header)), ignored=ignored, unnamed=unnamed, header=tuple(header))
+
+    def _refuse_stranger(self, header: list[str], line: int | None) -> None:
+        """An error message in place of a file would otherwise pass for a header of new columns."""
+        if all(each.has_default for each in self.table) or not any(header):
+            return
+        if any(step.python or step.rename or step.select or step.drop for step in self.filters):
+            return  # the table's columns need not be the file's
+        if {fold(each.name) for each in self.table}.isdisjoint(map(fold, header)):
+            raise FileError(
+                "the header shares no column with the table, so this may be an error message or another table's "
+                "data. Remove it or, if it is right, declare its `columns`.",
+                f"The header has: {listed((name[:40] for name in header), 30)}",
+                line,
+            )
 
     def unnamed_values(self, position: int) -> str:
         """How the summary names a column that has values but no name. With no `columns` it would be lost."""
