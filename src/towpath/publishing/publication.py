@@ -236,7 +236,10 @@ class Publication(Publishing):
         if resets and self._record.version:
             with suppress(TowpathError):  # the load stands without it, and the next reset tries again
                 records.forget_before(session, version)
-        return self.load.outcome(counts, self._notes())
+        notes = self._notes()
+        if self._table and self._fitting.added:
+            notes.append(f"New columns: {listed((column.name for column in self._fitting.added), 30)}")
+        return self.load.outcome(counts, notes)
 
     def _change_table_once_checked(self) -> None:
         """DDL that cannot be rolled back waits until the load has passed on a stand-in."""
@@ -310,7 +313,4 @@ class Publication(Publishing):
         return False
 
     def _notes(self) -> list[str]:
-        notes = super()._notes() + self._feeds.notes(self._fitting.loaded)
-        if self._table and self._fitting.added:
-            notes.append(f"New columns: {listed((column.name for column in self._fitting.added), 30)}")
-        return notes
+        return super()._notes() + self._feeds.notes(self._fitting.loaded)
