@@ -118,3 +118,45 @@ def test_a_trigger_that_lets_the_rows_arrive_is_no_fault(project, warehouse, mod
         project.run()
     assert project.towpath(*CHECK).status == 0
     assert warehouse.rows("id, v") == [(1, "a")] * (1 if mode == "merge" else 2)
+
+
+@pytest.mark.parametrize(
+    ("definition", "body", "stored"),
+    [
+        ("text", "NEW.v := clock_timestamp()", None),
+        ("text", "NEW.v := lower(NEW.v)", ["x", "y"]),
+        ("text NOT NULL UNIQUE", "NEW.v := lower(NEW.v)", ["x", "y"]),
+        ("text", "NEW.v := NULLIF(NULLIF(NEW.v, 'X'), 'Y')", [None, None]),
+    ],
+)
+def test_a_trigger_may_change_a_merged_value_in_a_rerun_too(project, warehouse, definition, body, stored):
+    warehouse.create(f"id bigint PRIMARY KEY, v {definition}")
+    warehouse.sql("INSERT INTO {s}.t VALUES (1, 'old')")
+    add_trigger(warehouse, "BEFORE INSERT OR UPDATE", f"{body}; RETURN NEW")
+    project.pipeline("merge", {"key": "id"})
+    for name, rows in {"a": "1,X\n2,Y", "b": "2,Y\n1,X"}.items():
+        project.land(**{name: rows})
+        assert project.run().counts[1] == 2
+        assert (values := [v for _, v in warehouse.rows()]) == (stored or values) and "old" not in values
+
+
+@pytest.mark.parametrize(
+    ("definition", "old", "body"),
+    [
+        ("text", "'z'", "NEW.v := OLD.v"),
+        ("text", "NULL", "NEW.v := OLD.v"),
+        ("text", "'z'", "NEW.v := CASE WHEN OLD.id = 1 THEN OLD.v ELSE lower(NEW.v) END"),
+        ("text", "'z'", "IF NEW.v < OLD.v THEN RETURN OLD; END IF"),
+        ("text NOT NULL", "'z'", "IF NEW.v < OLD.v THEN RETURN OLD; END IF"),
+        ("text NOT NULL UNIQUE", "'z'", "IF NEW.v = 'new' THEN RETURN NULL; END IF"),
+    ],
+)
+def test_a_trigger_that_holds_on_to_an_old_value_fails_a_merge(project, warehouse, definition, old, body):
+    warehouse.create(f"id bigint, v {definition}")
+    warehouse.sql(f"INSERT INTO {{s}}.t VALUES (1, {old}), (2, 'a')")
+    before = warehouse.rows()
+    add_trigger(warehouse, "BEFORE UPDATE", f"{body}; RETURN NEW")
+    project.pipeline("merge", {"key": "id"})
+    project.land(a="1,new\n2,b")
+    assert f"{warehouse.table} keeps `v` from taking its new value" in project.fail()
+    assert warehouse.rows() == before

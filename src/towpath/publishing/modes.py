@@ -7,7 +7,7 @@ from typing import Any
 
 from towpath.databases.base import ForeignKey, Session, TableColumn
 from towpath.errors import DataError, counted
-from towpath.publishing.triggers import TriggerGuard
+from towpath.publishing.triggers import TriggerGuard, Upsert
 from towpath.sql import Expression
 from towpath.values.names import fold
 
@@ -52,6 +52,10 @@ class Move:
             for name, sql in self._staged().items()
             if fold(name) not in map(fold, key)
         ]
+        if self.guard:
+            updated = [each for each in self.loaded if fold(each.name) not in map(fold, key)]
+            upsert = Upsert(self.session, self.stage, same, updated)
+            upsert.remember_differences()
         if changes:
             self.session.execute(
                 f"UPDATE {self.table} AS _t SET {', '.join(changes)} FROM {self.stage} AS _s WHERE {same}"
@@ -59,7 +63,7 @@ class Move:
         self.append(f"NOT EXISTS (SELECT 1 FROM {self.table} AS _t WHERE {same})")
         if self.guard:
             present = " AND ".join(f"_s.{name} IS NOT NULL" for name in self._named(key))
-            self.guard.refuse_unmerged(self.stage, present, same, self._identical())
+            self.guard.refuse_unmerged(upsert, present)
 
     def _comparable(self) -> dict[str, str]:
         staged = self._staged()
