@@ -51,6 +51,11 @@ class Snapshot(ABC):
         list(result.batches)
         return result.columns
 
+    def look_up(self, sql: str, label: str) -> list[list[str]]:
+        """The rows of a query on the catalog, whose columns must be text."""
+        batches = self.read(sql, label).batches
+        return [list(row) for batch in batches for row in zip(*(each.to_pylist() for each in batch), strict=True)]
+
     def definitions(self, sql: str, label: str, columns: pa.Schema) -> list[object]:
         """Something for each of the query's `columns` that changes whenever the column's definition does."""
         return [[each.name, str(each.type)] for each in columns]
