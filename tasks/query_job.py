@@ -1,10 +1,12 @@
 """One query or table of a `copy-query` pipeline."""
 
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from towpath.config.copy_query import CopyQuery, bare
-from towpath.filters.lineage import derivation_of
+from towpath.config.filters import examines
+from towpath.filters.lineage import Derivation, derivation_of
 from towpath.planning.inputs import LoadInputs, Query, load_inputs
 from towpath.planning.queries import Occasion, QueryPlanner
 from towpath.publishing.delivery import Origin
@@ -14,11 +16,15 @@ from towpath.sources.base import Source
 from towpath.sources.cursor import CursorPlan
 from towpath.sources.reading import Selection, Snapshots, label_of
 from towpath.sources.statements import tables_in
+from towpath.sql import Expression
 from towpath.tasks.assets import asset
 from towpath.tasks.job import Adapters, Job
+from towpath.values.names import fold
 
 if TYPE_CHECKING:
     from towpath.sources.query_tree import QueryTree
+
+_COPY_OR_HASH = re.compile(r'(\w+|"[^"]+")|(md5|sha1|sha256) ?\( ?(\w+|"[^"]+") ?\)', re.IGNORECASE)
 
 
 class QueryJob(Job):
@@ -69,21 +75,38 @@ class QueryJob(Job):
             return None
         from towpath.sources.query_tree import QueryTree  # which imports sqlglot
 
-        return QueryTree(self._options.query, self._query.source.kind)
+        return QueryTree(self._options.query, self._query.source.kind, self._is_used)
+
+    def _is_used(self, name: str) -> bool:
+        return name in self._source_key or examines(self.steps.filters, name)
+
+    @cached_property
+    def _key(self) -> list[Derivation]:
+        return [derivation_of(each, self.steps.filters) for each in self.steps.destination.key]
 
     @cached_property
     def _source_key(self) -> set[str]:
         """The source's columns that `destination.key` is made from."""
-        return {name for each in self.steps.destination.key for name in derivation_of(each, self.steps.filters).inputs}
+        return {name for each in self._key for name in each.inputs}
+
+    def _hides_collisions(self) -> bool:
+        """Whether filters may give one key to rows that the source tells apart, with nothing to say which wins.
+
+        What a Python filter does to the key is known only once it has run.
+        """
+        added = [sql for each in self._key for kind, sql in each.steps if kind == "add"]
+        return not self.target.options.order_by and (
+            not self._source_key
+            or any(Expression(sql).columns and not _COPY_OR_HASH.fullmatch(sql) for sql in added)
+            or any(self.filters.rewritten.values())
+        )
 
     @cached_property
     def merge(self) -> QueryMerge | None:
         if not self.steps.destination.key:
             return None
-        tree = self._tree
-        is_ordered = bool(tree and tree.is_ordered_within(self._source_key))
-        stamps = self._inputs.stamps | (tree.stamps if tree else set())
-        return QueryMerge(label_of(self._table), self.target.options, is_ordered, bool(self._options.cursor), stamps)
+        stamps = self._inputs.stamps | (self._tree.stamps if self._tree else set())
+        return QueryMerge(label_of(self._table), self.target.options, bool(self._options.cursor), stamps)
 
     @property
     def is_to_postgres(self) -> bool:
@@ -91,13 +114,16 @@ class QueryJob(Job):
 
     def selection(self, snapshots: Snapshots, saved_cursor: str = "") -> Selection:
         cursor = CursorPlan()
-        if self._options.cursor:
-            reads_clock = self._inputs.reads_clock or bool(self._tree and self._tree.reads_clock(self._options.cursor))
-            has_a_winner = self.target.options.order_by or (self.merge and self.merge.is_ordered)
+        if name := self._options.cursor:
+            # An older row cannot tie with a recent one in an order that includes the cursor.
+            order = [derivation_of(each, self.steps.filters) for each in self.target.options.order_by]
+            cannot_tie = any(each.inputs == {fold(name)} and not each.steps for each in order)
             cursor = CursorPlan(
                 "" if self.must_read_all else saved_cursor,
                 self._inputs.shape,
-                reads_clock,
-                () if has_a_winner else self._source_key,
+                self._inputs.reads_clock or bool(self._tree and self._tree.reads_clock(name)),
+                () if cannot_tie else self._source_key,
+                self._hides_collisions,
+                self._is_used,
             )
         return Selection(snapshots.of(self.source), self._options, self._table, self.origin.date, cursor)

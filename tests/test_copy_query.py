@@ -208,3 +208,17 @@ def test_an_error_that_a_cell_causes_stays_out_of_slack(project, origin, slack):
     project.copy(origin, "SELECT v::regclass::text FROM (SELECT 'private' || random() AS v) t", alert="alerts")
     assert "private" in project.fail()
     assert "private" not in slack.texts[0]
+
+
+@pytest.mark.parametrize("cursor", [{}, {"cursor": "id"}])
+def test_the_querys_order_does_not_choose_between_rows_with_one_key(project, origin, warehouse, cursor):
+    origin.sql("CREATE TABLE {s}.t (tenant int, id int, PRIMARY KEY (tenant, id)); INSERT INTO {s}.t VALUES (2, 1)")
+    source = {"query": "SELECT * FROM {s}.t ORDER BY tenant, id"} | cursor
+    project.copy(origin, source, "merge", {"key": "id"})
+    project.run()
+    origin.sql("INSERT INTO {s}.t VALUES (1, 1), (3, 1)")
+    assert f"lost from {warehouse.table}" in (said := project.fail()) and "`destination.order_by`" in said
+    assert warehouse.rows() == [(2, 1)]
+    project.copy(origin, source, "merge", {"key": "id", "order_by": "tenant"})
+    project.run()
+    assert warehouse.rows() == [(3, 1)]

@@ -8,6 +8,7 @@ import duckdb
 import pytest
 
 from support import servers, warehouses
+from towpath.sources.query_tree import QueryTree
 
 SOURCES = pytest.mark.parametrize("origin", ["postgres", "mariadb", "duckdb", "redshift"], indirect=True)
 MERGE = ("merge", {"key": "id", "new_columns": "add"})
@@ -224,5 +225,134 @@ def test_mysql_needs_no_more_than_select(project, origin):
     origin.sql("INSERT INTO mysql.db (Host, Db, User, Select_priv) VALUES ('%', '{s}', '{s}', 'Y')")
     origin.sql("FLUSH PRIVILEGES")
     origin.block["connection_info"] |= {"username": origin.schema, "database": origin.schema}
-    project.copy(origin, BY_N, *MERGE)
+    project.copy(origin, BY_N, *MERGE, timezone="Europe/Lisbon")  # which the server need not know
     assert [project.run().counts[0] for _ in range(2)] == [9, 2]
+
+
+@pytest.mark.parametrize(
+    ("query", "reads_clock"),
+    [
+        ("SELECT * FROM t WHERE done AND (a AND u < now() - interval '3 hours')", False),
+        ("SELECT t.* FROM t WHERE t.u::date < current_date AND u + interval '1 hour' < now()", False),
+        ("SELECT id, changed AS u FROM t WHERE changed BETWEEN '2020-01-01' AND now()", False),
+        ("SELECT * FROM t WHERE done OR u < now() - interval '3 hours'", True),
+        ("SELECT * FROM t WHERE NOT (open AND u > now())", True),
+        ("SELECT * FROM t WHERE extract(hour FROM u) < extract(hour FROM now())", True),
+        ("SELECT * FROM t WHERE u < now() UNION ALL SELECT * FROM other", True),
+        ("SELECT a.* FROM a JOIN b USING (id) WHERE b.u < now()", True),
+        ("SELECT id, changed AS u FROM t WHERE u < now()", True),
+        ("SELECT * FROM t WHERE id IN (SELECT id FROM other WHERE u < now())", True),
+        ("SELECT *, now() AS as_of FROM t WHERE ships <= as_of", True),
+    ],
+)
+def test_only_a_bound_on_every_rows_cursor_may_read_the_clock(query, reads_clock):
+    assert QueryTree(query, "postgres").reads_clock("u") == reads_clock
+
+
+@pytest.mark.parametrize(
+    ("filters", "key", "read"),
+    [
+        ([{"where": "id > 0"}], "id", 2),
+        ([{"where": "as_of > '2000-01-01'"}, {"drop": "as_of"}], "id", 9),
+        ([{"rename": {"as_of": "seen"}}, {"add": {"y": "year(seen)"}}], "id", 9),
+        ([], ["id", "as_of"], 9),
+    ],
+)
+def test_a_stamp_that_a_filter_or_the_key_uses_reads_the_clock(project, origin, filters, key, read):
+    fill(origin)
+    source = {"query": "SELECT *, now() AS as_of FROM {s}.t", "cursor": "n", "look_back": 1}
+    project.copy(origin, source, "merge", {"key": key}, filters=filters)
+    assert [project.run().counts[0] for _ in range(2)] == [9, read]
+
+
+@pytest.mark.parametrize("source", [{"table": "{s}.top"}, {"query": "SELECT id + 0 AS id, n + 0 AS n FROM {s}.top"}])
+@pytest.mark.parametrize("origin", ["postgres", "mariadb", "duckdb"], indirect=True)
+def test_a_redefined_view_starts_it_over(project, origin, warehouse, source):
+    fill(origin)
+    origin.sql("CREATE VIEW {s}.inside AS SELECT id, n FROM {s}.t WHERE id > 2")
+    origin.sql("CREATE VIEW {s}.top AS SELECT id, n FROM {s}.inside WHERE id <> 1")
+    project.copy(origin, source | {"cursor": "n", "look_back": 1}, *MERGE)
+    assert [project.run().counts[0] for _ in range(2)] == [7, 2]
+    for view, behind, least in [("inside", "t", 2), ("top", "inside", 1)]:
+        origin.sql(f"CREATE OR REPLACE VIEW {{s}}.{view} AS SELECT id, n FROM {{s}}.{behind}")
+        assert "views have changed" in project.run().err
+        assert warehouse.rows("min(id)") == [(least,)]
+
+
+@pytest.mark.parametrize("origin", ["postgres", "mariadb", "duckdb"], indirect=True)
+def test_a_view_may_read_the_clock_too(project, origin):
+    fill(origin)
+    origin.sql("CREATE VIEW {s}.due AS SELECT * FROM {s}.t WHERE current_date - id > '2000-01-01'")
+    origin.sql("CREATE VIEW {s}.stamped AS SELECT id, n, now() AS as_of FROM {s}.t")
+    for rows, read in {"due": 9, "stamped": 2, "stamped WHERE as_of > '2000-01-01'": 9}.items():
+        project.copy(origin, {"query": f"SELECT * FROM {{s}}.{rows}", "cursor": "n", "look_back": 1}, *MERGE)
+        assert [project.run().counts[0] for _ in range(2)] == [9, read]
+
+
+@pytest.mark.parametrize("table", ["t", "v"])
+def test_a_refilled_partition_starts_it_over_but_a_new_or_dropped_one_does_not(project, origin, warehouse, table):
+    origin.sql(
+        "CREATE TABLE {s}.t (id int, n int, v text) PARTITION BY RANGE (n); CREATE VIEW {s}.v AS TABLE {s}.t; "
+        "CREATE TABLE {s}.a PARTITION OF {s}.t FOR VALUES FROM (0) TO (5); "
+        "CREATE TABLE {s}.b PARTITION OF {s}.t FOR VALUES FROM (5) TO (10) PARTITION BY LIST (id); "
+        "CREATE TABLE {s}.b1 PARTITION OF {s}.b DEFAULT; INSERT INTO {s}.t VALUES (1, 1, 'a'), (5, 5, 'a'), (9, 9, 'a')"
+    )
+    project.copy(origin, BY_N | {"table": f"{{s}}.{table}"}, *MERGE)
+    project.run()
+    origin.sql("DROP TABLE {s}.a; CREATE TABLE {s}.c PARTITION OF {s}.t FOR VALUES FROM (10) TO (20)")
+    assert project.run().counts[0] == 1
+    swap = "DROP TABLE {s}.b1; CREATE TABLE {s}.b2 PARTITION OF {s}.b DEFAULT"
+    for value, emptying in {"b": "TRUNCATE {s}.t", "c": swap}.items():
+        origin.sql(f"{emptying}; INSERT INTO {{s}}.t VALUES (5, 5, '{value}'), (9, 9, 'a')")
+        assert "a partition of the source" in project.run().err
+        assert warehouse.rows("id, v")[1] == (5, value)
+    assert project.run().counts[0] == 1
+
+
+@pytest.mark.parametrize(("old", "new"), [("A@x", "a@x"), ("a@x", "A@x")])
+@pytest.mark.parametrize("step", [{"add": {"v": "lower(v)"}}, {"python": "lowering:step"}])
+def test_a_computed_key_cannot_merge_a_new_row_with_an_old_one(project, origin, warehouse, step, old, new):
+    project.write(
+        "lowering.py",
+        "import towpath\n@towpath.python_filter\ndef step(frame):\n    return frame.assign(v=frame.v.str.lower())\n",
+    )
+    origin.sql(f"CREATE TABLE {{s}}.t (n int, v text); INSERT INTO {{s}}.t VALUES (1, '{old}'), (8, 'b@x')")
+    project.copy(origin, BY_N, "merge", {"key": "v"}, filters=[step])
+    project.run()
+    origin.sql(f"INSERT INTO {{s}}.t VALUES (9, '{new}')")
+    assert "the same `destination.key`" in project.fail()
+    assert warehouse.rows() == [(1, "a@x"), (8, "b@x")]
+    project.copy(origin, BY_N, "merge", {"key": "v", "order_by": "n"}, filters=[step])
+    assert [project.run().counts[0] for _ in range(2)] == [3, 2]
+    assert warehouse.rows() == [(8, "b@x"), (9, "a@x")]
+
+
+@pytest.mark.parametrize(
+    "step", [{"hash": {"columns": "v", "key": "pepper"}}, {"add": {"v": "md5(v)"}}, {"add": {"id": "7"}}]
+)
+def test_a_hashed_or_partly_constant_key_is_still_read_incrementally(project, origin, step):
+    fill(origin)
+    project.add_blocks(pepper={"type": "secret", "value": "one"})
+    project.copy(origin, BY_N, "merge", {"key": ["id", "v"]}, filters=[step])
+    assert [project.run().counts[0] for _ in range(2)] == [9, 2]
+
+
+def test_an_older_row_is_held_to_order_by_too(project, origin, warehouse):
+    fill(origin)
+    project.copy(origin, BY_N, "merge", {"key": "id", "order_by": "v"})
+    project.run()
+    origin.sql("INSERT INTO {s}.t VALUES (1, 10, '0')")
+    project.run()
+    origin.sql("INSERT INTO {s}.t VALUES (1, 11, '1')")
+    assert "the same `destination.key`" in project.fail()
+    assert warehouse.rows()[0] == (1, 1, "1")
+
+
+def test_a_new_column_is_announced_only_when_it_is_added(project, origin, warehouse):
+    fill(origin)
+    project.copy(origin, BY_N, *MERGE)
+    project.run()
+    origin.sql("DELETE FROM {s}.t; ALTER TABLE {s}.t ADD w int")
+    assert "New columns" not in project.run().err and "w" not in warehouse.columns()
+    origin.sql("INSERT INTO {s}.t VALUES (10, 10, 'a', 1)")
+    assert "New columns: w" in project.run().err and "w" in warehouse.columns()

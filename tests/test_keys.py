@@ -23,7 +23,7 @@ def test_part_of_a_key_is_refused_and_either_remedy_works(project, origin, wareh
 @pytest.mark.parametrize(
     ("query", "order_by", "values"),
     [
-        (f"{TENANTS} ORDER BY tenant DESC", [], ["a", "b"]),
+        (f"{TENANTS} ORDER BY tenant DESC", [], None),
         (f"{TENANTS} ORDER BY id", [], None),
         (f"{TENANTS} UNION ALL VALUES (2, 7, 'c')", ["tenant"], ["b", "c"]),
         (f"{TENANTS} UNION ALL VALUES (1, 7, 'loses anyway')", ["tenant"], ["b", "c"]),

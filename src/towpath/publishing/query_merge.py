@@ -12,7 +12,6 @@ from towpath.publishing.modes import Move
 class QueryMerge:
     label: str
     destination: TableDestination
-    is_ordered: bool  # whether the query says which of two rows with one key comes last
     reads_again: bool  # whether a cursor's look-back reads rows that are no news
     stamps: Collection[str]  # the columns that differ each time a row is read, folded
 
@@ -21,12 +20,12 @@ class QueryMerge:
         key, order_by = self.destination.key, self.destination.order_by
         if not move.repeats_a_key(key):
             return
-        if not self.is_ordered and (tie := move.first_tie(key, order_by, self.stamps)):
+        if tie := move.first_tie(key, order_by, self.stamps):
             first, last, *values = tie
             raise DataError(
                 f"{self.label}, rows {first + 1:,} and {last + 1:,}: they differ, but have the same `destination.key` "
-                f"({listed(key)}), so one would be lost. Add the columns that tell them apart to the key, "
-                "or say which wins with `destination.order_by`.",
+                f"({listed(key)}), so one would be lost from {move.label}. "
+                "Add the columns that tell them apart to the key, or say which wins with `destination.order_by`.",
                 f"Their key is {listed(values)}.",
             )
         move.session.query(move.keeping_latest(key, order_by))

@@ -2,9 +2,9 @@
 
 import datetime as dt
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, cast
 from zoneinfo import ZoneInfo
@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from towpath.config.copy_query import QuerySource
 from towpath.config.spans import span
-from towpath.errors import DataError, nearest
+from towpath.errors import DataError, StalePlanError, nearest
 from towpath.identity import digest
 from towpath.sources.base import Bound, Snapshot
+from towpath.sources.catalog import relations_of
 from towpath.sources.rows import parts_of
 from towpath.sources.transactions import OpenTransactions
 from towpath.values.names import fold
@@ -31,6 +32,9 @@ class CursorPlan:
     shape: str = ""  # a digest of everything in the pipeline that shapes the rows
     reads_clock: bool = False
     key: Collection[str] = ()  # the source's columns that are taken to identify a row, folded
+    # Whether only reading every row can show that two have one key. It is asked again once the filters have run.
+    hides_collisions: Callable[[], bool] = lambda: False
+    is_used: Callable[[str], bool] = lambda _: False  # whether a filter or the key depends on a column
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class _Position:
     highest: str | None = None
     settled: str | None = None  # up to which every row has been read. Open transactions keep it below `highest`.
     waiting: tuple[str, OpenTransactions] | None = None  # a value that is settled once these transactions have ended
+    partitions: dict[str, str] = field(default_factory=dict)
+    hides_collisions: bool = False
 
 
 class Cursor:
@@ -59,17 +65,31 @@ class Cursor:
                 f"`source.look_back` must be such as {example}, since the cursor `{name}` is a {self._kind}."
             )
         self.notes: list[str] = []
-        fresh = _Position(plan.shape, digest(sorted(map(str, snapshot.definitions(sql, label, columns)))))
+        self._plan, relations = plan, relations_of(snapshot, sql, label)
+        definitions = [*snapshot.definitions(sql, label, columns), *relations.definitions]
+        fresh = _Position(plan.shape, digest(sorted(map(str, definitions))), partitions=relations.partitions)
+        if relations.read_clock(sql, snapshot.dialect, name, plan.is_used):
+            plan = replace(plan, reads_clock=True)
         last = self._saved(plan, fresh)
         highest = self._highest(last)
         if (floor := self._before(last.highest)) is not None and (highest is None or self._value(highest) < floor):
             last = self._start_over("the source's highest value has gone back, as after a restore", fresh)
             highest = self._highest(last)
-        self.position = msgspec.json.encode(self._advanced(last, highest), order="deterministic").decode()
+        self._position = replace(self._advanced(last, highest), partitions=fresh.partitions)
         self.sql, self.reads_all = sql, self._before(last.settled) is None
         if (start := self._before(last.settled)) is not None:
             key = [snapshot.quote(each) for each in columns.names if fold(each) in plan.key]
             self.sql = self._narrowed(start, key if len(key) == len(plan.key) else [])
+
+    @property
+    def position(self) -> str:
+        """For when the rows have been filtered. Raises StalePlanError if that showed that all of them are needed."""
+        hides_collisions = self._position.hides_collisions or self._plan.hides_collisions()
+        if hides_collisions and not self.reads_all:
+            raise StalePlanError(f"A filter changes the key of {self._label}, so every row must be read.")
+        return msgspec.json.encode(
+            replace(self._position, hides_collisions=hides_collisions), order="deterministic"
+        ).decode()
 
     def _saved(self, plan: CursorPlan, fresh: _Position) -> _Position:
         if not plan.saved:
@@ -77,12 +97,20 @@ class Cursor:
         if not plan.saved.startswith("{"):
             return self._start_over("the cursor was saved by an earlier release of towpath", fresh)
         if plan.reads_clock:
-            return self._start_over("the query or a filter depends on the time of day; `:date` would not", fresh)
+            return self._start_over(
+                "the query, a view or a filter depends on the time of day; `:date` would not", fresh
+            )
         last = msgspec.json.decode(plan.saved, type=_Position)
         if last.shape != fresh.shape:
             return self._start_over("the pipeline has changed, or a filter's code, a hash key or a date in it", fresh)
         if last.columns != fresh.columns:
-            return self._start_over("the source's columns have changed, or its table was made anew or rewritten", fresh)
+            cause = "the source's columns or views have changed, or its table was made anew or rewritten"
+            return self._start_over(cause, fresh)
+        if any(last.partitions.get(name, file) != file for name, file in fresh.partitions.items()):
+            return self._start_over("a partition of the source was truncated, made anew or rewritten", fresh)
+        if last.hides_collisions or plan.hides_collisions():
+            cause = "a filter computes `destination.key`, and no `destination.order_by` says which of two rows wins"
+            return self._start_over(cause, replace(fresh, hides_collisions=True))
         return last
 
     def _start_over(self, cause: str, fresh: _Position) -> _Position:
@@ -104,7 +132,7 @@ class Cursor:
     def _advanced(self, last: _Position, highest: str | None) -> _Position:
         now, is_numbered = self._snapshot.open_transactions, self._kind == "number"
         if highest is None or not now.outlast(now, is_numbered=is_numbered):
-            return _Position(last.shape, last.columns, highest, highest)
+            return replace(last, highest=highest, settled=highest, waiting=None)
         settled, waiting = last.settled, last.waiting
         if waiting and now.outlast(waiting[1], is_numbered=is_numbered):
             self.notes.append(
@@ -114,7 +142,7 @@ class Cursor:
             settled, waiting = waiting[0] if waiting else settled, (highest, now)
         if settled is not None and self._value(settled) >= self._value(highest):
             settled, waiting = highest, None
-        return _Position(last.shape, last.columns, highest, settled, waiting)
+        return replace(last, highest=highest, settled=settled, waiting=waiting)
 
     def _narrowed(self, start: Bound, key: list[str]) -> str:
         """Older rows that share a key with a recent one are read too, so that the merge can see them collide."""

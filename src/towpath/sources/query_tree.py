@@ -1,46 +1,102 @@
 """What the syntax of a user's query says about its rows. One that sqlglot cannot parse is judged cautiously."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import sqlglot
 from sqlglot import exp
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
+from towpath.sources.statements import tables_in
 from towpath.sql import CLOCK_FUNCTION, clock_readings
 from towpath.values.names import fold
 
 
 class QueryTree:
-    def __init__(self, query: str, dialect: str) -> None:
-        self._query = query
+    def __init__(self, query: str, dialect: str, is_used: Callable[[str], bool] = lambda _: False) -> None:
+        """`is_used` says whether a filter or the key depends on one of the query's columns."""
+        self._query, self._dialect, self._is_used = query, dialect, is_used
         self._tree: exp.Expr | None = None
         with suppress(sqlglot.errors.SqlglotError, RecursionError):
             self._tree = next(filter(None, sqlglot.parse(query, dialect)), None)
+        if isinstance(self._tree, exp.Create):  # as DuckDB gives a view's definition
+            self._tree = self._tree.expression
+
+    @property
+    def tables(self) -> set[tuple[str, str]]:
+        """The schema, which may be empty, and the name of each table or view that it reads."""
+        if self._tree is None:
+            return {(schema, name) for schema, name in (each.split(".") for each in tables_in(self._query))}
+        normalised = normalize_identifiers(self._tree.copy(), dialect=self._dialect)
+        return {(each.db, each.name) for each in normalised.find_all(exp.Table) if each.name}
 
     def _stamps(self) -> list[exp.Expr]:
-        selected = self._tree.selects if isinstance(self._tree, exp.Select) else []
-        return [each for each in selected if any(clock_readings(each)) and not each.find(exp.Column, exp.Query)]
+        if not isinstance(self._tree, exp.Select):
+            return []
+        named = {fold(each.name) for each in self._tree.find_all(exp.Column)}  # some dialects let WHERE use an alias
+        return [
+            each
+            for each in self._tree.selects
+            if any(clock_readings(each))
+            and not each.find(exp.Column, exp.Query)
+            and each.alias
+            and not (fold(each.alias) in named or self._is_used(fold(each.alias)))
+        ]
 
     @property
     def stamps(self) -> set[str]:
-        """The columns that hold only the time of reading, such as `now() AS loaded_at`."""
-        return {fold(each.alias_or_name) for each in self._stamps()}
+        """The columns that hold only the time of reading, such as `now() AS loaded_at`, and that nothing depends on."""
+        return {fold(each.alias) for each in self._stamps()}
 
     def reads_clock(self, cursor: str) -> bool:
-        """Whether a row behind the cursor can appear or change as time passes. A bound on the cursor itself cannot."""
+        """Whether a row behind the cursor can appear or change as time passes."""
         if self._tree is None:
             return any(map(CLOCK_FUNCTION.fullmatch, re.findall(r"\w+", self._query.lower())))
-        stamped = {id(node) for each in self._stamps() for node in clock_readings(each)}
-        for node in clock_readings(self._tree):
-            test = node.find_ancestor(exp.Predicate)
-            is_a_condition = test and isinstance(test.find_ancestor(exp.Where, exp.Select), exp.Where)
-            compared = {fold(each.name) for each in test.find_all(exp.Column)} if test and is_a_condition else set()
-            if id(node) not in stamped and compared != {fold(cursor)}:
-                return True
-        return False
+        harmless = {id(node) for each in [*self._stamps(), *self._bounds(cursor)] for node in clock_readings(each)}
+        return any(id(node) not in harmless for node in clock_readings(self._tree))
 
-    def is_ordered_within(self, key: Collection[str]) -> bool:
-        """Whether its ORDER BY says which of two rows with one key comes last."""
-        order = self._tree.args.get("order") if self._tree else None
-        return bool(order and {fold(each.name) for each in order.find_all(exp.Column)} - set(key))
+    def _bounds(self, cursor: str) -> Iterator[exp.Expr]:
+        """The conditions that bound the cursor itself for every row, so that rows appear in the cursor's order."""
+        if not (isinstance(self._tree, exp.Select) and (where := self._tree.args.get("where"))):
+            return
+        for term in _terms(where.this):
+            columns = list(term.find_all(exp.Column))
+            if (
+                isinstance(term, exp.LT | exp.LTE | exp.GT | exp.GTE | exp.EQ | exp.Between)
+                and len(columns) == 1
+                and not term.find(exp.Query)
+                and _rises_with(columns[0], term)
+                and any(_selects_as(each, columns[0], cursor) for each in self._tree.selects)
+            ):
+                yield term
+
+
+def _terms(condition: exp.Expr) -> list[exp.Expr]:
+    """The conditions that AND joins."""
+    bare = condition.unnest()
+    return [*_terms(bare.left), *_terms(bare.right)] if isinstance(bare, exp.And) else [bare]
+
+
+def _rises_with(column: exp.Column, comparison: exp.Expr) -> bool:
+    """Whether the column is compared as it is, as its day, or moved by an interval."""
+    node = column.parent
+    while node is not None and node is not comparison:
+        is_its_day = isinstance(node, exp.Date | exp.TsOrDsToDate) or (type(node) is exp.Cast and node.is_type("date"))
+        is_moved = isinstance(node, exp.Add | exp.Sub) and isinstance(node.right, exp.Interval)
+        if not (is_its_day or is_moved or isinstance(node, exp.Paren)):
+            return False
+        node = node.parent
+    return True
+
+
+def _selects_as(selected: exp.Expr, column: exp.Column, name: str) -> bool:
+    """Whether an item of the select list gives the column under that name."""
+    given = selected.unalias()
+    if not isinstance(given, exp.Column | exp.Star):
+        return False
+    if given.text("table") and column.table and fold(given.text("table")) != fold(column.table):
+        return False
+    if given.is_star:
+        return fold(column.name) == fold(name)
+    return fold(given.name) == fold(column.name) and fold(selected.alias_or_name) == fold(name)
