@@ -65,3 +65,56 @@ def test_narrow_numbers_fit_every_destination(project, origin, warehouse):
     project.copy(origin, "SELECT 1::TINYINT AS a, 2::SMALLINT AS b, 3::INTEGER AS c, 4::UTINYINT AS d, 0.5::FLOAT AS e")
     project.run()
     assert warehouse.rows() == [(1, 2, 3, 4, 0.5)]
+
+
+UUID = "0a000000-0000-0000-0000-000000000001"
+
+
+@pytest.mark.destinations("postgres")
+@pytest.mark.parametrize(
+    ("type", "fits", "misfit"),
+    [
+        ("money", ["10.50"], "01067"),
+        ("interval", ["1 day 02:00:00"], "01067"),
+        ("oid", ["1067"], "01067"),
+        ("int[]", ["{1067,NULL}"], "{01067}"),
+        ("inet", ["10.1.1.1", "10.1.1.1/32", "10.0.0.0/8"], "010.001.001.001"),
+        ("uuid", [UUID], UUID.replace("-", "")),
+        ("char(5)", ["a", "abcde"], "a "),
+    ],
+)
+def test_text_must_read_back_from_postgresqls_own_types(project, origin, warehouse, type, fits, misfit):
+    warehouse.create(f"v {type}")
+    project.copy(origin, f"SELECT unnest(ARRAY{fits} || NULL::text) AS v")
+    assert project.run().counts[1] == len(fits) + 1
+    project.copy(origin, f"SELECT unnest(ARRAY{[fits[0], misfit]}) AS v")
+    assert f"row 2, column `v`: the value does not fit {warehouse.table}" in project.fail()
+    assert warehouse.rows("count(*)") == [(len(fits) + 1,)]
+    project.copy(origin, f"SELECT '{misfit}'::{type} AS v")
+    assert project.run().counts[1] == 1
+
+
+@pytest.mark.destinations("postgres")
+@pytest.mark.parametrize("origin", ["postgres", "duckdb"], indirect=True)
+def test_ordinary_text_enters_an_enum_and_json(project, origin, warehouse):
+    warehouse.create("j json, b jsonb, i interval")
+    warehouse.sql("CREATE TYPE {s}.mood AS ENUM ('ok'); ALTER TABLE {s}.t ADD e {s}.mood")
+    query = """SELECT '{"a":1}'::text AS j, '{"a":1}'::text AS b, INTERVAL '1 month' AS i, '%s'::text AS e"""
+    project.copy(origin, query % "ok")
+    project.run()
+    project.copy(origin, query % "no")
+    assert "column `e`" in project.fail()
+    assert warehouse.rows("e::text, j, b, i::text") == [("ok", {"a": 1}, {"a": 1}, "1 mon")]
+
+
+@pytest.mark.parametrize(
+    ("type", "fits", "misfit"),
+    [("INTEGER[]", "[1, 2]", "[01067]"), ("UUID", UUID, UUID.replace("-", "")), ("ENUM('a')", "a", "b")],
+)
+def test_text_must_read_back_from_duckdbs_own_types(project, origin, warehouse, type, fits, misfit):
+    warehouse.create(f"v {type}")
+    project.copy(origin, f"SELECT '{fits}'::text AS v")
+    project.run()
+    project.copy(origin, f"SELECT '{misfit}'::text AS v")
+    assert "row 1, column `v`" in project.fail()
+    assert warehouse.rows("v::text") == [(fits,)]

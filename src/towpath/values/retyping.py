@@ -8,9 +8,20 @@ import pyarrow.compute as pc
 
 from towpath.values.arrays import Numbers, flags, joined, plain
 from towpath.values.convert import as_text, convert, standardised
+from towpath.values.engine import EvaluationError, evaluate_on
 from towpath.values.types import Spelling, is_native, is_native_number, is_number
 
 _NO_TEXT = re.compile(r"(numeric|money|smallint|integer|bigint|real|double|boolean|date|time|timestamp|BIGNUM)\b")
+_TEXT = re.compile(r"(text|character|bpchar|name|citext|ENUM)\b")
+_PADDED = re.compile(r"character\(\d+\)|bpchar")
+
+
+def is_parsed(given: pa.DataType, target: pa.DataType) -> bool:
+    """Whether text is bound for a database's own type, so that only that database can say what becomes of it."""
+    if not is_native(target) or not is_native(given):
+        return bool(is_native(target) and given == pa.string())
+    is_only_padded = _PADDED.fullmatch(given.type_name) and _PADDED.fullmatch(target.type_name)
+    return bool(given != target and _TEXT.match(given.type_name) and not is_only_padded)
 
 
 def convert_from_file(values: pa.Array, target: pa.DataType, timezone: str) -> tuple[pa.Array, Numbers]:
@@ -37,6 +48,11 @@ def convert_from_database(values: pa.Array, target: pa.DataType, timezone: str =
         is_same = pc.equal(text, back)
         if pa.types.is_floating(target):  # a whole one is written with or without its point
             is_same = pc.or_(is_same, pc.equal(text, joined(back, ".0")))
+    elif is_native(target, "duckdb") and is_parsed(values.type, target):
+        try:
+            is_same = evaluate_on(f"TRY_CAST(v AS {target.type_name})::VARCHAR = v", text)
+        except EvaluationError:  # a type that only the destination's file or one of its extensions knows
+            is_same = converted.is_valid()
     else:
         is_same = converted.is_valid()
     return converted, np.flatnonzero(flags(text.is_valid()) & ~flags(is_same))
