@@ -27,6 +27,7 @@ class TableColumn:
     own: pa.DataType | None = None  # its type in the database's words, where those say more than `type`
     holds: Callable[[pa.DataType], bool] | None = None  # whether values of a native type need no converting
     misfits: Callable[[pa.Array], Numbers] | None = None  # of `type`, yet too long or too fine for it
+    respelt: Callable[[pa.Array], Numbers] | None = None  # the texts that a native type would not give back the same
 
     @property
     def declared(self) -> pa.DataType:

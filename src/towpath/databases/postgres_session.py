@@ -18,6 +18,7 @@ from towpath.databases.libpq_session import LibpqSession
 from towpath.databases.libpq_wire import drain
 from towpath.databases.postgres_copy import copy_data
 from towpath.databases.postgres_login import POLICY_REMEDY, PostgresLogin
+from towpath.databases.postgres_text import respelt
 from towpath.databases.postgres_types import arrow_type, holds, size_rule, sql_type, unsized
 from towpath.errors import DataError
 from towpath.sql import literal
@@ -99,7 +100,12 @@ class PostgresSession(LibpqSession):
         type, misfits = arrow_type(spelt), size_rule(spelt)
         if is_native(type) and not misfits and (sized or spelt in ("money", "real[]")):
             misfits = partial(self._rounded, spelt)
-        return TableColumn(name, type, own=native("postgres", spelt), holds=partial(holds, spelt), misfits=misfits)
+        column = TableColumn(name, type, own=native("postgres", spelt), holds=partial(holds, spelt), misfits=misfits)
+        return replace(column, respelt=partial(self._respelt, spelt)) if is_native(type) else column
+
+    def _respelt(self, spelt: str, texts: pa.Array) -> Numbers:
+        with self._login.errors(self._doing):
+            return respelt(self._connection, spelt, texts)
 
     def _rounded(self, spelt: str, values: pa.Array) -> Numbers:
         """For the types that only the server can read: it says which values it would change."""

@@ -11,7 +11,7 @@ from towpath.errors import DataError, counted, listed
 from towpath.parts import Part
 from towpath.values.arrays import flags, plain, whole
 from towpath.values.names import fold, repeated
-from towpath.values.retyping import convert_from_database, convert_from_file
+from towpath.values.retyping import convert_from_database, convert_from_file, is_parsed
 from towpath.values.types import NUMBER, type_name
 
 
@@ -91,6 +91,8 @@ class Fitting:
             given = values.type
             converter = convert_from_database if self._target.from_database else convert_from_file
             values, misfits = converter(whole(values), column.type, self._target.timezone)
+            if self._target.from_database and column.respelt and is_parsed(given, column.type) and not len(misfits):
+                misfits = column.respelt(values)
             if column.misfits and not len(misfits):
                 misfits = column.misfits(values)
             if len(misfits):

@@ -180,6 +180,11 @@ class MySqlSnapshot(Snapshot):
             sql = f"SELECT {', '.join(selected)} FROM {rows}"
         return Result(columns, self._batches(sql, label, guards, zone, modes))
 
+    def look_up(self, sql: str, label: str) -> list[list[str]]:
+        """Not by `read`, for which the server would have to know the pipeline's zone."""
+        with _errors(f"Reading {label}"):
+            return self._rows(sql)
+
     def _rows(self, sql: str, *values: str) -> list[list[str]]:
         self._cursor.execute(sql, values or None)
         return [[(value or b"").decode(errors="replace") for value in row] for row in self._cursor.fetchall()]
