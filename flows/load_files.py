@@ -17,7 +17,7 @@ from towpath.summary import Outcome, Summary
 from towpath.tasks.files_job import FilesJob
 from towpath.tasks.plan import plan
 from towpath.tasks.publish import published
-from towpath.tasks.shards import staged_by_shards
+from towpath.tasks.shards import staged_by_shards, sweep_shards
 
 
 @flow(name="load-files", **FLOW)
@@ -38,6 +38,7 @@ def load_files(date: dt.date | None = None, full_refresh: bool = False, *, pipel
 
 
 def _load_day(job: FilesJob, catching_up: bool, can_share: bool) -> Outcome:
+    sweep_shards(job)
     with scratch_folder() as folder:
         planned = plan(job, folder, catching_up)
         if planned.outcome:

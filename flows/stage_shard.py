@@ -8,6 +8,7 @@ from prefect import flow
 from towpath.config.deployments import SHARD_FLOW
 from towpath.config.load_files import LoadFiles
 from towpath.errors import DataError, StalePlanError
+from towpath.flows.overtime import within
 from towpath.flows.staging import stage_files
 from towpath.parsing.parser import Parser
 from towpath.planning.bundles import Plan
@@ -30,7 +31,8 @@ def stage_shard(pipeline: LoadFiles, date: dt.date, share: str) -> None:
         date: The parent run's date.
         share: The name under which the parent has left the list of files.
     """
-    persisting(partial(_stage, FilesJob(pipeline, Origin(pipeline.name, share, date), Adapters()), share))
+    with within(pipeline.timeout):
+        persisting(partial(_stage, FilesJob(pipeline, Origin(pipeline.name, share, date), Adapters()), share))
 
 
 def _stage(job: FilesJob, share: str) -> None:

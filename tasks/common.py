@@ -1,15 +1,17 @@
 """What every task shares."""
 
 import logging
-import time
+import sys
 from collections.abc import Callable
 from tempfile import gettempdir
 from typing import Any, TypeVar
 
 from prefect import get_run_logger
 from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import MissingContextError
 
-from towpath.errors import DISK_FULL, DataError, StalePlanError, TowpathError, TransientError
+from towpath import stopping
+from towpath.errors import DISK_FULL, DataError, OvertakenError, StalePlanError, TowpathError, TransientError
 
 T = TypeVar("T")
 BACK_OFF_SECONDS = (1, 4, 15)
@@ -31,12 +33,40 @@ def tell(message: str, level: int = logging.INFO) -> None:
     get_run_logger().log(level, "%s", message, extra={"for_terminal": True})
 
 
+class _RunLogHandler(logging.Handler):
+    """The library cannot import Prefect, so it logs to "towpath", and this passes that on."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            tell(record.getMessage(), record.levelno)
+        except MissingContextError:  # as in `towpath check --connect`
+            print(record.getMessage(), file=sys.stderr)
+
+
+_library_log = logging.getLogger("towpath")
+_library_log.addHandler(_RunLogHandler())
+_library_log.setLevel(logging.INFO)
+_library_log.propagate = False
+
+
+def _unless_stopped(load: Callable[[], T]) -> T:
+    """The error of a query that a stop has cancelled is neither retried nor taken for the load's own."""
+    stopping.raise_if_requested()
+    try:
+        return load()
+    except Exception:
+        stopping.raise_if_requested()
+        raise
+
+
 def persisting(load: Callable[[], T]) -> T:
     """Every try starts from a fresh plan, which also finds out whether a commit whose reply was lost went through."""
     delays, plans = iter(BACK_OFF_SECONDS), 1
     while True:
         try:
-            return load()
+            return _unless_stopped(load)
+        except OvertakenError as error:  # not counted, since the queue at the table has moved on
+            tell(f"{error} Planning again.")
         except StalePlanError as error:
             if (plans := plans + 1) > MOST_PLANS:
                 raise
@@ -49,7 +79,7 @@ def persisting(load: Callable[[], T]) -> T:
             if (delay := next(delays, None)) is None:
                 raise
             tell(f"{error} Trying again in {delay} s.", logging.WARNING)
-            time.sleep(delay)
+            stopping.sleep(delay)
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from prefect.futures import PrefectFuture
 
+from towpath import stopping
 from towpath.conveyor import Conveyor
 from towpath.parts import Part
 
@@ -27,8 +28,11 @@ class Parts:
         self._future.add_done_callback(lambda _: self._handover.close())
 
     def __iter__(self) -> Iterator[Part]:
-        yield from self._handover
+        for part in self._handover:
+            yield part
+            stopping.raise_if_requested()  # a Python filter may have swallowed the interruption
         self._future.result()
+        stopping.raise_if_requested()
 
     def close(self) -> None:
         self._handover.close()

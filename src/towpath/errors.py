@@ -62,6 +62,10 @@ class StalePlanError(TransientError):
     """The source or the table moved after the run was planned, so it must be planned again."""
 
 
+class OvertakenError(StalePlanError):
+    """Another run has committed a load of the table since this one was planned."""
+
+
 def listed(names: Iterable[object], most: int = 8) -> str:
     """Names for a message, cut short when there are many."""
     texts = [str(name) for name in names]

@@ -12,12 +12,17 @@ from pyarrow import parquet
 
 LACKING = re.compile(
     r"\b(TRUNCATE|STDIN|STDOUT|ON CONFLICT|ON COMMIT|OVERRIDING|CREATE INDEX|CURRENT_TIMESTAMP|pg_advisory\w+|jsonb|"
-    r"to_json|unnest|RECURSIVE|IntervalStyle|standard_conforming_strings|FETCH (?!1000 )\d{4,})\b|\" text\b",
+    r"to_json|unnest|RECURSIVE|IntervalStyle|UNLOGGED|REPLICA IDENTITY|pg_blocking_pids|(?!statement_)\w+_timeout|"
+    r"standard_conforming_strings|FETCH (?!1000 )\d{4,})\b|\" text\b",
     re.IGNORECASE,
 )
-COPY = re.compile(r"COPY (\S+) FROM '(s3://[^']+)' IAM_ROLE \S+ FORMAT AS PARQUET MANIFEST")
+COPY = re.compile(
+    r"(?:SET LOCAL statement_timeout TO 0; )?COPY (\S+) FROM '(s3://[^']+)' IAM_ROLE \S+ FORMAT AS PARQUET MANIFEST"
+)
 LIKENESS = """
 ALTER DATABASE redshift SET standard_conforming_strings TO off;
+CREATE VIEW svv_transactions AS SELECT usename::text AS txn_owner, pid, xact_start AS txn_start, relation, granted
+    FROM pg_locks JOIN pg_stat_activity USING (pid);
 CREATE FUNCTION getdate() RETURNS timestamptz AS 'SELECT now()' LANGUAGE sql;
 CREATE FUNCTION from_hex(text) RETURNS bytea AS $$SELECT decode($1, 'hex')$$ LANGUAGE sql"""
 

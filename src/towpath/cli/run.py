@@ -2,9 +2,12 @@
 
 import datetime as dt
 import json
+import signal
 import sys
+import threading
 from argparse import Namespace
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pkgutil import resolve_name
 
 from towpath.abandoning import if_abandoned
@@ -13,6 +16,20 @@ from towpath.config.files import AnyPipeline, entrypoint, find_pipeline, read_pi
 from towpath.summary import RunFailedError, Summary
 
 
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Prefect passes SIGTERM on to the handler that it found, and the default one would skip every `finally`."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@_unwinding_on_sigterm()
 def main(options: Namespace) -> int:
     summary, status, out = Summary(failed=True), 1, sys.stdout
 
@@ -33,6 +50,7 @@ def main(options: Namespace) -> int:
     return status
 
 
+@_unwinding_on_sigterm()
 def run(pipeline: AnyPipeline, date: dt.date | None = None, full_refresh: bool = False) -> tuple[Summary, int]:
     """The summary and the exit status. A fault has been printed by then."""
     try:

@@ -99,6 +99,9 @@ class Session(Protocol):
     def create_state(self, tables: Mapping[str, pa.Schema]) -> None:
         """In the given order, so that the last one's presence says that all are there."""
 
+    def set_up(self, state: Mapping[str, pa.Schema]) -> None:
+        """Before a load's transaction, commit any DDL that would hold up other tables' loads from inside it."""
+
     def describe(self) -> Table | None: ...
 
     def query(self, sql: str) -> list[tuple[object, ...]]:
@@ -118,8 +121,11 @@ class Session(Protocol):
     def share(self, name: str, columns: pa.Schema | None) -> str:
         """A staging table that other runs can reach once it is committed. With columns, it is made anew."""
 
-    def unshare(self, stem: str) -> None:
-        """Drop those whose names start so, and any that a killed run left."""
+    def shared(self) -> list[str]:
+        """The names of every run's shared staging tables."""
+
+    def unshare(self, name: str) -> None:
+        """Drop a shared staging table."""
 
     def from_scratch(self, sql: str, type: pa.DataType) -> str:
         """A staged column as the type that it is meant to be."""

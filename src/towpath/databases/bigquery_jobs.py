@@ -1,6 +1,5 @@
 """Running a BigQuery job exactly once, whatever happens to the requests that start and watch it."""
 
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +8,7 @@ from typing import IO, Any
 from google.api_core.exceptions import Conflict, NotFound
 from google.cloud import bigquery
 
+from towpath import stopping
 from towpath.errors import TowpathError, TransientError
 from towpath.google_errors import google_errors
 
@@ -49,7 +49,7 @@ class Jobs:
         try:
             yield
         finally:
-            with suppress(TowpathError):
+            with stopping.cleaning_up(), suppress(TowpathError):
                 self.query("CALL BQ.ABORT_SESSION()")
             self._session = []
 
@@ -84,22 +84,25 @@ class Jobs:
         """The id changes only once its job is seen to have failed, so a lost reply cannot run the work twice."""
         job_id, job = _new_id(), None
         delays = iter(BACK_OFF_SECONDS)
-        while True:
-            try:
-                with google_errors(self.doing):
-                    job = job or self._start(start, job_id)
-                    return self._finished(job)
-            except TransientError:
-                if (delay := next(delays, None)) is None or (job and job.error_result and not can_repeat):
-                    raise
-                if job and job.error_result:
-                    job_id, job = _new_id(), None
-                time.sleep(delay)
-            except BaseException:
-                if job and job.state != "DONE":  # as when the run is past its time
-                    with suppress(TowpathError), google_errors(self.doing):
-                        job.cancel(timeout=5, retry=None)
-                raise
+
+        def cancel() -> None:
+            """By its id, since the request that starts it may not have been answered yet."""
+            if not job or job.state != "DONE":
+                location = job.location if job else self._location
+                self._client.cancel_job(job_id, location=location, timeout=2, retry=None)
+
+        with stopping.cancellable(cancel):
+            while True:
+                try:
+                    with google_errors(self.doing):
+                        job = job or self._start(start, job_id)
+                        return self._finished(job)
+                except TransientError:
+                    if (delay := next(delays, None)) is None or (job and job.error_result and not can_repeat):
+                        raise
+                    if job and job.error_result:
+                        job_id, job = _new_id(), None
+                    stopping.sleep(delay)
 
     def _start(self, start: Callable[[str], Any], job_id: str) -> Any:
         try:
@@ -113,7 +116,7 @@ class Jobs:
     def _finished(self, job: Any) -> Any:
         pause = 0.02
         while job.state != "DONE":
-            time.sleep(pause := min(pause * 1.5, 2))
+            stopping.sleep(pause := min(pause * 1.5, 2))
             job.reload(**REQUEST)
         if job.error_result:
             raise job.exception()

@@ -11,7 +11,7 @@ from google.api_core.exceptions import NotFound
 from google.cloud import bigquery
 
 from towpath.config.destinations import STATE_SCHEMA
-from towpath.databases.base import Refusal, Table, TableColumn, Target, usual_column
+from towpath.databases.base import SHARED, Refusal, Table, TableColumn, Target, usual_column
 from towpath.databases.bigquery_jobs import REQUEST, Jobs
 from towpath.databases.bigquery_staging import Staging, staged_fields
 from towpath.databases.bigquery_types import arrow_type, fits_bigquery, from_staged, literal, quote, schema_field
@@ -110,6 +110,9 @@ class BigQuerySession:
             table.clustering_fields = ["destination"]
             self._create_table(table)
 
+    def set_up(self, state: Mapping[str, pa.Schema]) -> None:
+        """No transaction here holds DDL."""
+
     def describe(self) -> Table | None:
         if not (table := self.get("table", self.table)):
             return None
@@ -166,12 +169,13 @@ class BigQuerySession:
             self.staging.create(staged_fields(columns), columns, f"{self._state}.{name}")
         return self.state(name)
 
-    def unshare(self, stem: str) -> None:
-        """Those of a killed run expire."""
+    def shared(self) -> list[str]:
         with google_errors(f"Listing {self._state}"):
             names = [each.table_id for each in self.client.list_tables(self._state, **REQUEST)]
-        for name in (each for each in names if each.startswith(stem)):
-            self.staging.drop(f"{self._state}.{name}")
+        return [name for name in names if name.startswith(SHARED)]
+
+    def unshare(self, name: str) -> None:
+        self.staging.drop(f"{self._state}.{name}")
 
     def from_scratch(self, sql: str, type: pa.DataType) -> str:
         return from_staged(sql, type)

@@ -13,7 +13,9 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from towpath import stopping
 from towpath.errors import DISK_FULL, DataError, StalePlanError
+from towpath.lock_waits import reporting_wait
 from towpath.values.types import TYPES, decimal, is_native, native
 
 _TYPES = {
@@ -93,29 +95,33 @@ class DuckDbFile:
                 connection.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
                 connection.execute("SET write_buffer_row_group_count = 1")  # compress each as it fills
                 connection.execute(f"SET memory_limit = '{self.memory_limit}'; SET TimeZone = '{timezone}'")
-            yield connection
+            with stopping.cancellable(connection.interrupt):
+                yield connection
         finally:
             with _opening:
                 connection.close()
 
     def _wait_for(self, path: str) -> Any:
-        deadline = time.monotonic() + self.wait_seconds
-        while True:
-            try:
-                Path(path).parent.mkdir(parents=True, exist_ok=True)
-                with _opening:
-                    return duckdb.connect(path)
-            except OSError as error:
-                raise DataError(f"{self.path} cannot be created: {error.strerror}.") from None
-            except duckdb.IOException as error:
-                is_locked = str(error).startswith("IO Error: Could not set lock on file")
-                # An empty file is one that a rival has created this instant.
-                if not is_locked and not (self.path.is_file() and self.path.stat().st_size == 0):
-                    raise
-                if time.monotonic() > deadline:
-                    raise DataError(
-                        f"{self.path} was still in use after {self.wait_seconds:g} s. Close the program that has it "
-                        "open, or raise the block's `wait_seconds`.",
-                        str(error),
-                    ) from None
-                time.sleep(0.1)
+        deadline, message = time.monotonic() + self.wait_seconds, None
+        with reporting_wait(lambda: message):
+            while True:
+                try:
+                    Path(path).parent.mkdir(parents=True, exist_ok=True)
+                    with _opening:
+                        return duckdb.connect(path)
+                except OSError as error:
+                    raise DataError(f"{self.path} cannot be created: {error.strerror}.") from None
+                except duckdb.IOException as error:
+                    is_locked = str(error).startswith("IO Error: Could not set lock on file")
+                    # An empty file is one that a rival has created this instant.
+                    if not is_locked and not (self.path.is_file() and self.path.stat().st_size == 0):
+                        raise
+                    if time.monotonic() > deadline:
+                        raise DataError(
+                            f"{self.path} was still in use after {self.wait_seconds:g} s. Close the program "
+                            "that has it open, or raise the block's `wait_seconds`.",
+                            str(error),
+                        ) from None
+                    holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
+                    message = f"Waiting for {self.path}, which {holder[1] if holder else 'another process'} has open."
+                    stopping.sleep(0.1)

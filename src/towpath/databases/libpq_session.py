@@ -5,6 +5,7 @@ from typing import Any
 
 import psycopg
 import pyarrow as pa
+from psycopg.pq import TransactionStatus
 
 from towpath.config.destinations import STATE_SCHEMA
 from towpath.databases.base import ForeignKey, Table, TableColumn, Target
@@ -61,12 +62,25 @@ class LibpqSession(TransactionalSession):
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
         with self._login.errors(self._doing):
-            cursor = self._connection.execute(sql.encode())
+            if self._connection.info.transaction_status == TransactionStatus.IDLE:
+                sql = f"{self._login.no_timeouts(self._connection)}; {sql}"  # one message is one transaction
+            with self._login.reporting_wait(self._connection, self._doing, sql):
+                cursor = self._connection.execute(sql.encode())
+            while cursor.nextset():
+                pass
             return cursor.fetchall() if cursor.description else []
+
+    def _begin(self, statement: str) -> None:
+        with self._login.errors(self._doing):
+            settings = self._login.settings(self._connection, self._target.timezone)
+            self._connection.execute(f"{statement}; {settings}".encode())
+
+    def _has_schema(self, schema: str) -> bool:
+        return bool(self.query(f"SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = {self.literal(schema)}"))
 
     def create_schema(self, schema: str) -> None:
         # Asked first, because IF NOT EXISTS needs the right to create one even when it exists.
-        if not self.query(f"SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = {self.literal(schema)}"):
+        if not self._has_schema(schema):
             self.execute(f"CREATE SCHEMA {quoted(schema)}")
 
     def _relation(self, schema: str, name: str) -> tuple[Any, ...] | None:

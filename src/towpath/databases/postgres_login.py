@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import psycopg
+from psycopg.pq import TransactionStatus
 
+from towpath import stopping
+from towpath.databases.postgres_locks import describe_wait
 from towpath.errors import ConfigError, DataError, RefusedRowError, StalePlanError, TransientError
+from towpath.lock_waits import reporting_wait
 
 # Without these, a host that has vanished is waited on for hours.
 _DEFAULTS = {"application_name": "towpath", "connect_timeout": 30, "keepalives_idle": 60, "keepalives_interval": 15}
@@ -19,6 +24,11 @@ POLICY_REMEDY = "Load as a role that it does not apply to: the table's owner, or
 _REFUSED_LOGIN = re.compile(
     "authentication|password|pg_hba|does not exist|certificate|support SSL|permission|not permit"
 )
+
+
+def _cancel(connection: psycopg.Connection[Any]) -> None:
+    if connection.info.transaction_status == TransactionStatus.ACTIVE:
+        connection.cancel_safe(timeout=2)
 
 
 @dataclass(frozen=True)
@@ -40,16 +50,38 @@ class PostgresLogin:
                 raise DataError(f"{doing} was refused. Check its block's login and TLS options.", str(error)) from None
             raise TransientError(f"{doing} failed: it could not be reached.", str(error)) from None
         try:
-            yield connection
+            with stopping.cancellable(partial(_cancel, connection)):
+                yield connection
         finally:
             connection.close()
 
-    def settings(self, timezone: str) -> str:
+    def reporting_wait(self, connection: psycopg.Connection[Any], doing: str, sql: str) -> AbstractContextManager[None]:
+        """If the statement is slow, a second connection asks whether it waits for a lock."""
+        pid = connection.info.backend_pid
+
+        def describe() -> str | None:
+            with stopping.cleaning_up(), self.connect() as observer:
+                wait = describe_wait(observer, self.engine, pid, sql)
+            return wait and f"{doing} {wait}"
+
+        return reporting_wait(describe)
+
+    def no_timeouts(self, connection: psycopg.Connection[Any]) -> str:
+        """Lift the role's and the server's time limits for one transaction, since a run has its own `timeout`."""
+        limits = ["statement_timeout"]
+        if self.engine == "PostgreSQL":
+            limits += ["lock_timeout", "idle_in_transaction_session_timeout"]
+            if connection.info.server_version >= 170_000:
+                limits.append("transaction_timeout")
+        return "; ".join(f"SET LOCAL {name} TO 0" for name in limits)
+
+    def settings(self, connection: psycopg.Connection[Any], timezone: str) -> str:
         """For a transaction in which values travel as text, which then does not depend on the server's habits."""
         styles = {"DateStyle": "ISO", "extra_float_digits": "2"}
         if self.engine == "PostgreSQL":
             styles |= {"extra_float_digits": "3", "IntervalStyle": "postgres", "bytea_output": "hex"}
-        return "; ".join(f"SET LOCAL {name} TO '{value}'" for name, value in (styles | {"TimeZone": timezone}).items())
+        pinned = (f"SET LOCAL {name} TO '{value}'" for name, value in (styles | {"TimeZone": timezone}).items())
+        return "; ".join([self.no_timeouts(connection), *pinned])
 
     @contextmanager
     def errors(self, doing: str, *, of_rows: bool = False, policy_remedy: str = POLICY_REMEDY) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """PostgreSQL as a destination."""
 
 import hashlib
+import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,7 @@ import psycopg
 import pyarrow as pa
 from psycopg.pq import TransactionStatus
 
+from towpath.config.destinations import STATE_SCHEMA
 from towpath.databases.base import ForeignKey, Table, TableColumn, Target
 from towpath.databases.libpq_session import LibpqSession
 from towpath.databases.libpq_wire import drain
@@ -56,6 +58,14 @@ SELECT attname, seqrelid::regclass::text, seqstart FROM pg_attribute AS a JOIN p
 WHERE attrelid = to_regclass({}) AND NOT attisdropped AND (atthasdef OR attidentity <> '')
     AND atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'numeric'::regtype)"""
 
+# The login's own tables, among those named, that a publication keeps from being updated or deleted from.
+_WITHOUT_IDENTITY = """
+SELECT c.oid::regclass::text FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
+WHERE c.oid IN ({}) AND relkind = 'r' AND relreplident = 'd' AND pg_has_role(relowner, 'USAGE')
+    AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
+    AND EXISTS (SELECT FROM pg_publication JOIN pg_publication_tables USING (pubname)
+        WHERE (pubupdate OR pubdelete) AND schemaname = nspname AND tablename = relname)"""
+
 
 class Postgres:
     dialect = "postgres"
@@ -83,6 +93,7 @@ class PostgresSession(LibpqSession):
     dialect = "postgres"
     overriding = "OVERRIDING SYSTEM VALUE"
     _longest_name = 63
+    _shared_kind = "UNLOGGED TABLE"  # which no publication sends on to a subscriber that lacks it
 
     def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], target: Target) -> None:
         super().__init__(login, connection, target)
@@ -149,10 +160,56 @@ class PostgresSession(LibpqSession):
             index = "USING hash (uri)" if "uri" in columns.names else "(destination, version)"
             self.execute(f"CREATE INDEX ON {self.state(name)} {index}")
 
+    def set_up(self, state: Mapping[str, pa.Schema]) -> None:
+        if not (self.has_state() and self._has_schema(self._schema)):
+            self.begin()
+            self._lock(STATE_SCHEMA)
+            if not self.has_state():
+                self.create_state(state)
+            self.create_schema(self._schema)
+            self.commit()
+        # Nothing is deleted from `loads`, and every running load has a lock on it.
+        tables = [self.state(name) for name in state if name != "loads"]
+        if self._target.options.mode != "append":
+            tables.append(self.table)
+        for table in self._without_identity(tables):
+            self.begin()
+            self.lock()  # a rival's load may have the table for longer than ALTER TABLE waits
+            self._give_identity(table)
+            self.commit()
+
+    def _without_identity(self, tables: Sequence[str]) -> list[str]:
+        if not self.query("SELECT 1 FROM pg_catalog.pg_publication LIMIT 1"):
+            return []
+        named = ", ".join(f"to_regclass({self.literal(table)})" for table in tables)
+        return [name for (name,) in self.query(_WITHOUT_IDENTITY.format(named))]
+
+    def _give_identity(self, table: str) -> None:
+        """PostgreSQL refuses to update or delete the rows of a published table that has no replica identity."""
+        for name in self._without_identity([table]):
+            with self._altering():
+                self.execute(f"ALTER TABLE {name} REPLICA IDENTITY FULL")
+            logging.getLogger("towpath").info("%s is in a publication, so it is given REPLICA IDENTITY FULL.", name)
+
+    @contextmanager
+    def _altering(self) -> Iterator[None]:
+        """New readers queue behind an ALTER TABLE while it waits for old ones, so it does not wait long."""
+        self.execute("SET LOCAL lock_timeout TO '10s'")
+        yield
+        self.execute("SET LOCAL lock_timeout TO 0")
+
+    def create(self, columns: pa.Schema) -> None:
+        super().create(columns)
+        self._give_identity(self.table)
+
+    def clear(self, table: str) -> None:
+        if self._target.options.mode == "append":  # a full refresh, which `set_up` cannot foresee
+            self._give_identity(table)
+        super().clear(table)
+
     def add_columns(self, table: str, columns: pa.Schema) -> None:
-        self.execute("SET LOCAL lock_timeout TO '10s'")  # new readers queue behind it while it waits for old ones
-        super().add_columns(table, columns)
-        self.execute("SET LOCAL lock_timeout TO DEFAULT")
+        with self._altering():
+            super().add_columns(table, columns)
 
     def scratch(self, columns: pa.Schema) -> str:
         name = f"pg_temp.towpath_stage_{len(self._stages)}"
@@ -182,7 +239,10 @@ class PostgresSession(LibpqSession):
     def _copy(self, table: str, columns: Sequence[str], format: str, data: Iterable[bytes | memoryview]) -> int:
         statement = f"COPY {table} ({', '.join(map(self.quote, columns))}) FROM STDIN (FORMAT {format})"
         cursor = self._connection.cursor()
-        with cursor.copy(statement.encode()) as copy:
+        with (
+            self._login.reporting_wait(self._connection, self._doing, statement),
+            cursor.copy(statement.encode()) as copy,
+        ):
             for piece in data:
                 copy.write(piece)
                 drain(self._connection.pgconn)
@@ -194,13 +254,16 @@ class PostgresSession(LibpqSession):
 
     def begin(self) -> None:
         # At a stricter level, the snapshot would be from before the lock and miss a rival's load.
-        self.execute(
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._login.settings(self._target.timezone)}; "
+        self._begin(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; "
             "SET LOCAL standard_conforming_strings TO on; SET LOCAL row_security TO off"
         )
 
     def lock(self) -> None:
-        number = int.from_bytes(hashlib.sha256(f"towpath:{self.key.lower()}".encode()).digest()[:7])
+        self._lock(self.key.lower())
+
+    def _lock(self, name: str) -> None:
+        number = int.from_bytes(hashlib.sha256(f"towpath:{name}".encode()).digest()[:7])
         self.execute(f"SELECT pg_advisory_xact_lock({number})")
 
     def reserve_numbers(self, columns: Collection[str]) -> None:

@@ -125,7 +125,7 @@ class RedshiftSession(LibpqSession):
         if not self._relation(STATE_SCHEMA, "turn"):
             self.create_schema(STATE_SCHEMA)
             self.execute(f"CREATE TABLE IF NOT EXISTS {self.state('turn')} (unused integer)")
-        self.execute(f"BEGIN; {self._login.settings(self._target.timezone)}")
+        self._begin("BEGIN")
 
     def lock(self) -> None:
         # All loads take turns, and before their snapshot is taken. Side by side, their inserts into the record

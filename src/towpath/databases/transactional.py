@@ -1,13 +1,12 @@
 """What is the same in databases that speak standard SQL and run each statement as it comes."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 
 from towpath.config.destinations import STATE_SCHEMA
-from towpath.databases.base import LEFTOVER_SECONDS, SHARED, Refusal, TableColumn, usual_column
+from towpath.databases.base import SHARED, Refusal, TableColumn, usual_column
 from towpath.sql import literal, quoted
 
 
@@ -17,6 +16,7 @@ class TransactionalSession(ABC):
     overriding = ""
     table: str
     _schema: str
+    _shared_kind = "TABLE"
     _scratch_tables = 0
 
     @abstractmethod
@@ -45,6 +45,9 @@ class TransactionalSession(ABC):
         for name, columns in tables.items():
             self.execute(f"CREATE TABLE IF NOT EXISTS {self.state(name)} ({self._definitions(columns)})")
 
+    def set_up(self, state: Mapping[str, pa.Schema]) -> None:  # noqa: B027
+        """Nothing is needed where all loads take turns anyway."""
+
     def _definitions(self, columns: pa.Schema) -> str:
         return ", ".join(f"{self.quote(column.name)} {self._sql_type(column.type)}" for column in columns)
 
@@ -67,17 +70,16 @@ class TransactionalSession(ABC):
 
     def share(self, name: str, columns: pa.Schema | None) -> str:
         if columns:
-            self.execute(f"DROP TABLE IF EXISTS {self.state(name)}")
-            self.execute(f"CREATE TABLE {self.state(name)} ({self._definitions(columns)})")
+            self.unshare(name)
+            self.execute(f"CREATE {self._shared_kind} {self.state(name)} ({self._definitions(columns)})")
         return self.state(name)
 
-    def unshare(self, stem: str) -> None:
-        stale = f"{SHARED}{int(time.time()) - LEFTOVER_SECONDS}"
-        for (name,) in self.query(
-            f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{STATE_SCHEMA}'"
-        ):
-            if str(name).startswith(stem) or SHARED < str(name) < stale:
-                self.execute(f"DROP TABLE IF EXISTS {self.state(str(name))}")
+    def shared(self) -> list[str]:
+        found = self.query(f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{STATE_SCHEMA}'")
+        return [str(name) for (name,) in found if str(name).startswith(SHARED)]
+
+    def unshare(self, name: str) -> None:
+        self.execute(f"DROP TABLE IF EXISTS {self.state(name)}")
 
     def from_scratch(self, sql: str, type: pa.DataType) -> str:
         return sql

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from towpath.databases.base import Session, Table, TableColumn
-from towpath.errors import DataError, StalePlanError
+from towpath.errors import DataError, OvertakenError
 from towpath.parts import Reject
 from towpath.values.names import fold
 from towpath.values.types import TYPES
@@ -170,6 +170,7 @@ def prepare(session: Session) -> None:
 
 def begin_at(session: Session, version: int) -> None:
     """Open the transaction, and go on only if the table is still at the version that the plan read."""
+    session.set_up(TABLES)
     session.begin()
     session.lock()
     if session.transactional:  # elsewhere it must be there beforehand
@@ -177,7 +178,7 @@ def begin_at(session: Session, version: int) -> None:
     session.refuse(
         f"SELECT COUNT(*) FROM {session.state('loads')} "
         f"WHERE destination = {session.literal(session.key)} AND version > {version}",
-        lambda _: StalePlanError(f"Other runs kept loading {session.key} first."),
+        lambda _: OvertakenError(f"Another run loaded {session.key} first."),
     )
 
 

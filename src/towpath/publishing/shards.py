@@ -4,11 +4,13 @@ The runs share nothing but the destination, so their lists of files and their re
 """
 
 import base64
-import secrets
+import re
 import time
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TypeVar
 
 import msgspec
@@ -16,8 +18,8 @@ import numpy as np
 import pyarrow as pa
 
 from towpath.config.reading import too_many_bad_rows
-from towpath.databases.base import SHARED, Session, refuse_other_count
-from towpath.errors import DataError
+from towpath.databases.base import LEFTOVER_SECONDS, SHARED, Session, refuse_other_count
+from towpath.errors import DataError, StalePlanError
 from towpath.parts import Part, Reject
 from towpath.publishing import record as records
 from towpath.publishing.delivery import Publishing
@@ -31,6 +33,7 @@ from towpath.summary import Outcome
 T = TypeVar("T")
 _NOTE = pa.schema({"place": pa.int64(), "piece": pa.string()})
 _PIECE = 60_000  # characters, which Redshift's text can hold
+_NAME = re.compile(rf"{SHARED}(?P<time>\d+)_(?:(?P<run>[0-9a-f]{{32}})_)?")  # earlier releases named no run
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ def _leave(session: Session, name: str, value: object) -> None:
 
 def _take(session: Session, name: str, type: type[T]) -> T:
     pieces = session.query(f"SELECT piece FROM {session.share(name, None)} ORDER BY place")
+    if not pieces:  # PostgreSQL empties unlogged tables after a crash
+        raise StalePlanError(f"The staging tables of {session.key} were emptied.")
     return msgspec.json.decode(base64.b64decode("".join(str(piece) for (piece,) in pieces)), type=type)
 
 
@@ -62,7 +67,7 @@ class Sharing:
     def __init__(self, load: Load, objects: Sequence[StoredObject], most: int) -> None:
         """Each share is a run of files in name order, of about the same size."""
         self._load = load
-        self._stem = f"{SHARED}{int(time.time())}_{secrets.token_hex(8)}"
+        self._stem = f"{SHARED}{int(time.time())}_{load.origin.run_id.replace('-', '')}"
         sizes = np.array([each.size + 1 for each in objects])
         self.shares: dict[str, list[StoredObject]] = {}
         for each, number in zip(objects, (np.cumsum(sizes) - sizes / 2) * most // sizes.sum(), strict=True):
@@ -70,6 +75,7 @@ class Sharing:
 
     def hand_out(self) -> None:
         with self._load.database.session(self._load.target) as session:
+            session.set_up(records.TABLES)
             records.prepare(session)
             for name, objects in self.shares.items():
                 _leave(session, f"{name}_files", objects)
@@ -99,7 +105,28 @@ class Sharing:
 
     def clear(self) -> None:
         with self._load.database.session(self._load.target) as session:
-            session.unshare(self._stem)
+            for name in session.shared():
+                if name.startswith(self._stem):
+                    session.unshare(name)
+
+
+def sweep(load: Load, has_ended: Callable[[uuid.UUID], bool | None]) -> None:
+    """Drop the staging tables of runs that have ended. Those of a run that `has_ended` does not know go by age."""
+    has_ended = cache(has_ended)
+
+    def is_left_over(name: str) -> bool:
+        if not (parts := _NAME.match(name)):
+            return False
+        ended = has_ended(uuid.UUID(parts["run"])) if parts["run"] else None
+        return int(parts["time"]) < time.time() - LEFTOVER_SECONDS if ended is None else ended
+
+    with load.database.session(load.target, writing=False) as session:
+        names = session.shared() if session.has_state() else []
+    if left_over := list(filter(is_left_over, names)):
+        with load.database.session(load.target) as session:
+            for name in left_over:
+                with suppress(DataError):  # it may be another role's
+                    session.unshare(name)
 
 
 def _insert(name: str, rows: int, session: Session, table: str, columns: pa.Schema) -> int:

@@ -16,6 +16,7 @@ from lxml import etree
 
 from towpath.errors import DataError
 from towpath.identity import SourceId
+from towpath.lock_waits import reporting_wait
 from towpath.parsing.layout import Reading
 from towpath.parsing.xlsx_reader import XlsxReader
 from towpath.parts import Draft
@@ -60,7 +61,10 @@ class Workbook:
     def turn(self) -> Iterator[None]:
         """Each writer starts from the file that the one before it left."""
         try:
-            with FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=self.wait_seconds):
+            lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=self.wait_seconds)
+            with reporting_wait(lambda: f"Waiting for {self.path}, which another run is writing."):
+                held = lock.acquire()
+            with held:
                 yield
         except Timeout:
             raise DataError(f"{self.path} was still being written after {self.wait_seconds:g} s.") from None

@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -12,6 +13,7 @@ import pymysql
 from pymysql.constants import FIELD_TYPE
 from pymysql.converters import encoders
 
+from towpath import stopping
 from towpath.errors import ConfigError, DataError, TransientError
 from towpath.identity import SourceId
 from towpath.sources.base import Bound, Result, Snapshot, SnapshotOptions
@@ -46,6 +48,15 @@ _SETTINGS = (
     f"sql_select_limit = {2**64 - 1}",
     f"group_concat_max_len = {2**30 - 1}",
 )
+# A run has its own `timeout`. Each server knows only some of these.
+_NO_TIMEOUTS = (
+    "max_execution_time = 0",
+    "max_statement_time = 0",
+    "idle_transaction_timeout = 0",
+    "idle_readonly_transaction_timeout = 0",
+    "lock_wait_timeout = 31536000",
+    "wait_timeout = 2147483",  # the most that every platform takes
+)
 # Under these modes, MySQL copies a TIMESTAMP into a temporary table by way of local time.
 _DATE_MODES = ("NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ALLOW_INVALID_DATES", "TRADITIONAL")
 _OPEN, _CLOSE = "/* towpath: begin */", "/* towpath: end */"
@@ -67,6 +78,12 @@ def _errors(doing: str) -> Iterator[None]:
         raise DataError(f"{doing} failed in MySQL: error {code}.", str(text)) from None
 
 
+def _server_of(connection: Any) -> object:
+    with _errors("Starting to read"), connection.cursor() as cursor:
+        cursor.execute("SELECT @@hostname, @@port")
+        return cursor.fetchall()
+
+
 @dataclass(frozen=True)
 class MySqlSource:
     parameters: Mapping[str, Any] = field(repr=False)  # PyMySQL's
@@ -76,18 +93,28 @@ class MySqlSource:
         host, port, *rest = given = [self.parameters.get(name) for name in ("host", "port", "database", "unix_socket")]
         return SourceId("mysql", [str(host).lower(), str(port or 3306), *rest], format_1=given)
 
-    @contextmanager
-    def snapshot(self, options: SnapshotOptions) -> Iterator["MySqlSnapshot"]:
+    def _connect(self) -> Any:
         doing = f"Connecting to MySQL at {self.parameters.get('host', 'its socket')}"
         # Values stay the bytes that the server sent, for Arrow to read a column at a time.
         raw = {"charset": "utf8mb4", "use_unicode": False, "conv": encoders, "cursorclass": pymysql.cursors.SSCursor}
         with _errors(doing):
             try:
-                connection: Any = pymysql.connect(**{"connect_timeout": 30, **self.parameters, **raw})
+                return pymysql.connect(**{"connect_timeout": 30, **self.parameters, **raw})
             except (TypeError, ValueError, OSError) as error:
                 raise ConfigError(f"{doing}: its block has an option that cannot be used.", str(error)) from None
+
+    def _kill(self, server: object, thread_id: int) -> None:
+        """KILL QUERY would let some queries, such as one in SLEEP(), end as if they had succeeded."""
+        with self._connect() as other, other.cursor() as cursor:
+            if _server_of(other) == server:  # behind a load balancer, the id could be a stranger's on another server
+                cursor.execute(f"KILL CONNECTION {thread_id}")
+
+    @contextmanager
+    def snapshot(self, options: SnapshotOptions) -> Iterator["MySqlSnapshot"]:
+        connection = self._connect()
         try:
-            yield MySqlSnapshot(connection, options)
+            with stopping.cancellable(partial(self._kill, _server_of(connection), connection.thread_id())):
+                yield MySqlSnapshot(connection, options)
         finally:
             if unread := connection._result:
                 unread.unbuffered_active = False  # or PyMySQL reads the rest of the rows, however many
@@ -106,6 +133,9 @@ class MySqlSnapshot(Snapshot):
         self._tables: dict[str, str] = {}  # by the query that reads the whole of each
         with _errors("Starting to read"):
             self._cursor.execute(f"SET {', '.join(_SETTINGS)}")
+            for setting in _NO_TIMEOUTS:
+                with suppress(pymysql.OperationalError):
+                    self._cursor.execute(f"SET {setting}")
             with suppress(pymysql.OperationalError):  # MySQL 8 asks for a privilege
                 self._cursor.execute("SET max_error_count = 65535")
             self._modes: list[str] = self._rows("SELECT @@sql_mode")[0][0].split(",")

@@ -85,12 +85,12 @@ class _LibpqSnapshot(Snapshot):
     def _start(self, options: SnapshotOptions) -> None: ...
 
     def _begin(self, statement: str) -> None:
-        self._connection.execute(f"{statement}; {self._login.settings(self.timezone)}".encode())
+        self._connection.execute(f"{statement}; {self._login.settings(self._connection, self.timezone)}".encode())
 
     def _described(self, sql: str, label: str) -> Any:
         """libpq's description of the query's result, without running it."""
         wire = self._connection.pgconn
-        with self._errors(label):
+        with self._errors(label), self._login.reporting_wait(self._connection, f"Reading {label}", sql):
             wire.send_prepare(b"", sql.encode())
             only_result(wire)
             wire.send_describe_prepared(b"")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import pyarrow as pa
 import sqlalchemy
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError, SQLAlchemyError
 
+from towpath import stopping
 from towpath.errors import ConfigError, DataError, TransientError
 from towpath.identity import SourceId
 from towpath.sources.base import Bound, Result, Snapshot, SnapshotOptions
@@ -36,6 +38,12 @@ def _errors(doing: str) -> Iterator[None]:
         cause = error.orig if isinstance(error, DBAPIError) else error
         kind = TransientError if getattr(error, "connection_invalidated", False) else DataError
         raise kind(f"{doing} failed: {type(cause).__name__}.", str(cause)) from None
+
+
+def _cancel(driver_connection: Any) -> None:
+    """The DB-API has no call for this. SQLite's is `interrupt`, and that of several other drivers is `cancel`."""
+    if cancel := getattr(driver_connection, "interrupt", None) or getattr(driver_connection, "cancel", None):
+        cancel()
 
 
 def _dialect(backend: str) -> str:
@@ -84,7 +92,11 @@ class SqlAlchemySource:
         except (ImportError, NoSuchModuleError) as error:
             raise ConfigError(f"The driver {url.drivername} is not installed: {error}") from None
         try:
-            with _errors(f"Connecting to {url.get_backend_name()}"), engine.connect() as connection:
+            with (
+                _errors(f"Connecting to {url.get_backend_name()}"),
+                engine.connect() as connection,
+                stopping.cancellable(partial(_cancel, connection.connection.dbapi_connection)),
+            ):
                 yield SqlAlchemySnapshot(connection, options.timezone)  # and never committed
         finally:
             engine.dispose()
