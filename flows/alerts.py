@@ -22,7 +22,7 @@ from towpath.summary import RunFailedError
 from towpath.tasks.job import Adapters, Job
 from towpath.tasks.jobs import jobs_of
 
-_LOOK_SECONDS = 30
+_LOOK_SECONDS = 2
 
 
 def link_to(flow_run: FlowRun) -> str | None:

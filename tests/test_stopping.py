@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 import uuid
+from contextlib import contextmanager
 
 import pytest
 
@@ -40,15 +41,21 @@ def statements(server, text):
     return [sql for (sql,) in found if text in (sql or "")]
 
 
+@contextmanager
+def running(project):
+    with project.start() as run:
+        try:
+            yield run
+        finally:
+            run.kill()
+
+
 def ended(run, how=None):
     """Send the signal, if any, and return what the run said."""
     began = time.monotonic()
     if how:
         run.send_signal(how)
-    try:
-        out, said = run.communicate(timeout=MOST_SECONDS if how else 60)
-    finally:
-        run.kill()
+    out, said = run.communicate(timeout=MOST_SECONDS if how else 60)
     print(f"It ended after {time.monotonic() - began:.1f} s.")
     assert (run.returncode, json.loads(out)["state"]) == (128 + how if how else 1, "failed"), said
     assert "Traceback" not in said
@@ -66,8 +73,8 @@ def ended(run, how=None):
 )
 def test_a_signal_cancels_a_slow_source_query(project, origin, warehouse, sleep, how):
     project.copy(origin, f"SELECT {sleep} AS v")
-    with project.start() as run:
-        wait_until(lambda: [sql for sql in statements(origin, sleep) if "LIMIT 0" not in sql])
+    with running(project) as run:
+        wait_until(lambda: statements(origin, sleep))
         assert LAST_RESORT not in ended(run, how)
     wait_until(lambda: not statements(origin, sleep), 3)
     assert warehouse.columns() == []
@@ -76,7 +83,7 @@ def test_a_signal_cancels_a_slow_source_query(project, origin, warehouse, sleep,
 @pytest.mark.parametrize("origin", ["duckdb"], indirect=True)
 def test_a_timeout_interrupts_a_slow_query_and_is_told(project, origin, slack, prefect_api):
     project.copy(origin, "SELECT max(hash(range)) AS v FROM range(1000000000000)", alert="alerts", timeout="2s")
-    with project.start() as run:
+    with running(project) as run:
         assert LAST_RESORT not in ended(run)
     (last,) = PrefectApi(prefect_api).post("/flow_runs/filter", json=LATEST_RUN).json()
     assert last["state_name"] == "TimedOut"
@@ -87,7 +94,7 @@ def test_a_timeout_interrupts_a_slow_check(project, warehouse, slack):
     slow = "levenshtein(repeat(v, 100), repeat('b', 300)) > 0"
     project.pipeline(alert="alerts", timeout="2s", checks={"row_conditions": slow})
     project.land(a="\n".join(f"{at},v{at}" for at in range(200_000)))
-    with project.start() as run:
+    with running(project) as run:
         ended(run)
     assert warehouse.columns() == [] and "past its `timeout` of 2s" in slack.texts[0]
 
@@ -99,7 +106,7 @@ def test_a_wait_for_a_lock_is_logged_and_can_be_stopped(project, warehouse, slac
     warehouse.create("id bigint, v {text}")
     with warehouse.connect() as migration:
         migration.execute(f"BEGIN; LOCK {warehouse.table}")
-        with project.start() as run:
+        with running(project) as run:
             waiting = next(line for line in run.stderr if "waiting for a lock" in line)
             assert f"held by process {migration.info.backend_pid} (user postgres)" in waiting
             assert LAST_RESORT not in ended(run, signal.SIGTERM)
@@ -112,7 +119,7 @@ def test_a_slow_filter_is_stopped_even_if_it_swallows_the_interruption(project, 
     project.write("sleepy.py", SLEEPY.format(caught))
     project.pipeline(alert="alerts", filters=[{"python": "sleepy:step"}])
     project.land(a="1,a")
-    with project.start() as run:
+    with running(project) as run:
         wait_until((project.folder / "begun").exists)
         said = ended(run, signal.SIGINT)
     assert (LAST_RESORT in said, warehouse.columns(), len(slack.texts)) == (caught == "BaseException", [], 1)
@@ -134,7 +141,7 @@ def test_a_signal_cancels_a_bigquery_job(project, bigquery):
 
     bigquery.proxy.fault = never_done
     project.copy(bigquery, "SELECT 'endless' AS v")
-    with project.start() as run:
+    with running(project) as run:
         wait_until(lambda: jobs, 120)
         assert LAST_RESORT not in ended(run, signal.SIGTERM)
     assert set(cancelled) == set(jobs)
