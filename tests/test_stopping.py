@@ -6,12 +6,12 @@ import signal
 import subprocess
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
 from support.google_cloud import sql_of
-from support.project import LATEST_RUN
+from support.project import LATEST_RUN, RUN
 from support.servers import BIN, wait_until
 from support.web import PrefectApi
 from towpath.config.files import read_pipeline
@@ -78,6 +78,20 @@ def test_a_signal_cancels_a_slow_source_query(project, origin, warehouse, sleep,
         assert LAST_RESORT not in ended(run, how)
     wait_until(lambda: not statements(origin, sleep), 3)
     assert warehouse.columns() == []
+
+
+def test_ctrl_c_at_a_terminal_spares_the_temporary_server_until_the_run_has_ended(project, origin):
+    project.copy(origin, "SELECT pg_sleep(94)::text AS v")
+    env = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([BIN / "towpath", *RUN], env=env, start_new_session=True, **pipes) as run:
+        try:
+            wait_until(lambda: statements(origin, "pg_sleep(94)"), 120)
+            os.killpg(run.pid, signal.SIGINT)
+            assert '"failed"' in run.communicate(timeout=MOST_SECONDS)[0] and run.returncode == 130
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(run.pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize("origin", ["duckdb"], indirect=True)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -91,6 +92,8 @@ def _temporary_server(with_ui: bool) -> Iterator[str]:
                 env={**os.environ, **_TEMPORARY, "PREFECT_HOME": str(home), **(ui if with_ui else {})},
                 stdout=log,
                 stderr=log,
+                # Ctrl-C reaches the whole process group, and a stopped run still has to report to this server.
+                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]),
             )
             stack.callback(stop, server)
             stack.enter_context(if_abandoned(lambda: stop(server)))
