@@ -21,6 +21,9 @@ _is_cleaning_up = ContextVar("is_cleaning_up", default=False)
 class Stopped(BaseException):
     """The run is being stopped. Like KeyboardInterrupt, it is no failure to catch or retry."""
 
+    def __init__(self, message: str = "The run is being stopped.") -> None:
+        super().__init__(message)
+
 
 def raise_if_requested() -> None:
     if requested.is_set():
