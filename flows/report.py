@@ -10,6 +10,7 @@ from typing import Any
 
 from prefect.artifacts import create_table_artifact
 
+from towpath import stopping
 from towpath.config.build_models import BuildModels
 from towpath.config.destinations import TableDestination
 from towpath.config.files import AnyPipeline
@@ -58,6 +59,8 @@ def _published(jobs: Sequence[Job], database: str, seconds: float) -> set[str] |
 
     (thread := threading.Thread(target=contextvars.copy_context().run, args=[look], daemon=True)).start()
     thread.join(seconds)
+    if thread.is_alive():
+        stopping.cancel_all(including_cleanup=True)
     return next(iter(found), None)
 
 

@@ -77,6 +77,9 @@ class QueryJob(Job):
 
         return QueryTree(self._options.query, self._query.source.kind, self._is_used)
 
+    def reading_of(self, name: str) -> tuple[str, list[str]]:
+        return name, self._tree.expressions_behind(name) if self._tree else []
+
     def _is_used(self, name: str) -> bool:
         return name in self._source_key or examines(self.steps.filters, name)
 

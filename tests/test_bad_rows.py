@@ -91,7 +91,7 @@ def test_shards_are_judged_together_and_their_notes_arrive(project, warehouse, m
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
     pipeline = read_pipeline(project.folder / "deployments/job.yaml")
     job = FilesJob(pipeline, Origin("job", "parent", dt.date.today()), Adapters())
-    planned = job.planner.plan(project.folder)
+    planned = job.planner.plan(project.folder, print)
     (sharing := Sharing(job.load, planned.objects, 2)).hand_out()
     assert len(sharing.shares) == 2
     for share in sharing.shares:

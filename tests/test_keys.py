@@ -76,6 +76,24 @@ def test_keys_that_would_change_ask_for_a_full_refresh(project, origin, warehous
     assert (project.run().state, len(warehouse.rows())) == ("nothing-new", 3)
 
 
+@pytest.mark.parametrize(
+    ("query", "is_refused"),
+    [
+        ("SELECT 'eu-' || id AS id, n FROM {s}.t", True),
+        ("SELECT k AS id, n FROM (SELECT (id + 1)::text AS k, n FROM {s}.t) AS inner_query", True),
+        ("SELECT id::varchar(9) AS id, n FROM {s}.t", False),  # which writes over every old row
+        ("SELECT t.id::text AS id, n FROM {s}.t WHERE n > 1", False),
+    ],
+)
+def test_an_edited_query_must_give_the_same_keys(project, origin, warehouse, query, is_refused):
+    origin.sql("CREATE TABLE {s}.t AS SELECT g AS id, g AS n FROM generate_series(1, 3) g")
+    project.copy(origin, {"query": "SELECT id::text AS id, n FROM {s}.t", "cursor": "n"}, "merge", {"key": "id"})
+    project.run()
+    project.copy(origin, {"query": query, "cursor": "n"}, "merge", {"key": "id"})
+    assert "could be doubled" in project.fail() if is_refused else project.run()
+    assert warehouse.rows("id") == [("1",), ("2",), ("3",)]
+
+
 def test_a_key_column_that_the_source_renamed_is_the_same_key(project, origin, warehouse):
     project.copy(origin, "SELECT 1 AS id, 'a' AS v", "merge", {"key": "id"})
     project.run()

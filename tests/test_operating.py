@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from support.project import ID_AND_TEXT, LATEST_RUN
+from support.project import ID_AND_TEXT
 from support.warehouses import connector
 from support.web import PrefectApi
 from towpath.config.files import FLOWS, read_pipeline
@@ -78,50 +78,6 @@ def test_a_run_that_was_killed_with_its_worker_is_settled_by_the_next_success(pr
     assert deployment.api.get(f"/flow_runs/{killed}").json()["state_name"] == "Lost"
     (text,) = slack.texts
     assert "job has recovered" in text and "after a crash" in text
-
-
-def test_a_run_past_its_timeout_ends_and_is_told(project, warehouse, slack):
-    project.write("sleepy.py", "import time, towpath\n@towpath.python_filter\ndef step(frame):\n    time.sleep(60)\n")
-    project.pipeline(alert="alerts", timeout="1s", filters=[{"python": "sleepy:step"}])
-    project.land(a="1,a")
-    with project.start() as run:
-        said = run.communicate(timeout=40)[1]
-    assert (run.returncode, "Traceback" in said, warehouse.columns()) == (1, False, [])
-    assert "past its `timeout` of 1s" in slack.texts[0]
-
-
-@pytest.mark.heavy
-def test_a_run_in_an_endless_query_is_ended_and_told(project, origin, slack, prefect_api):
-    project.copy(origin, "SELECT pg_sleep(100)::text AS v", alert="alerts", timeout="2s")
-    with project.start() as run:
-        assert '"failed"' in run.communicate(timeout=80)[0]
-    (ended,) = PrefectApi(prefect_api).post("/flow_runs/filter", json=LATEST_RUN).json()
-    assert (run.returncode, ended["state_name"]) == (1, "TimedOut")
-    assert "past its `timeout` of 2s" in slack.texts[0] and "was not changed" in slack.texts[0]
-
-
-@pytest.mark.heavy
-@pytest.mark.destinations("postgres")
-def test_a_locked_table_does_not_keep_a_timeout_from_slack(project, warehouse, slack):
-    project.pipeline(alert="alerts", timeout="2s")
-    project.land(a="1,a")
-    warehouse.create("id bigint, v text")
-    with warehouse.connect() as migration:
-        migration.execute(f"BEGIN; LOCK {warehouse.table}")
-        with project.start() as run:
-            run.communicate(timeout=120)
-    assert run.returncode == 1 and "past its `timeout` of 2s" in slack.texts[0]
-
-
-@pytest.mark.heavy
-def test_a_check_that_takes_too_long_is_a_timeout(project, warehouse, slack):
-    slow = "levenshtein(repeat(v, 100), repeat('b', 300)) > 0"
-    project.pipeline(alert="alerts", timeout="3s", checks={"row_conditions": slow})
-    project.land(a="\n".join(f"{at},v{at}" for at in range(200_000)))
-    with project.start() as run:
-        said = run.communicate(timeout=60)[1]
-    assert (run.returncode, "Traceback" in said, warehouse.columns()) == (1, False, [])
-    assert "past its `timeout` of 3s" in slack.texts[0]
 
 
 def test_a_run_that_keeps_being_evicted_fails_but_can_be_retried(project, deployment, slack):

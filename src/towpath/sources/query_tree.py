@@ -31,6 +31,19 @@ class QueryTree:
         normalised = normalize_identifiers(self._tree.copy(), dialect=self._dialect)
         return {(each.db, each.name) for each in normalised.find_all(exp.Table) if each.name}
 
+    def expressions_behind(self, column: str) -> list[str]:
+        """Those that the query, at any depth, selects under this name or under a name that they use."""
+        selects = [each for each in self._tree.find_all(exp.Select) if each.args.get("from_")] if self._tree else []
+        aliases = [each for select in selects for each in select.selects if isinstance(each, exp.Alias)]
+        names, found = [column], set()
+        for name in names:  # which grows
+            for expression in (each.this.copy() for each in aliases if fold(each.alias) == name):
+                for used in expression.find_all(exp.Column):
+                    used.set("table", None)
+                    names += [fold(used.name)] if fold(used.name) not in names else []
+                found.add(expression.sql(comments=False, normalize=True))
+        return sorted(found - {column})
+
     def _stamps(self) -> list[exp.Expr]:
         if not isinstance(self._tree, exp.Select):
             return []
