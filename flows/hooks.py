@@ -37,6 +37,12 @@ class _Teller:
         title = f"{self.standing.name} {title}{f' in a {self.standing.kind} run' if self.standing.trial else ''}"
         send(resolve.slack(self.block), Alert(title, cause, effect, server.link_to(self._flow_run), news))
 
+    def mark_handled(self, failed_run: str) -> None:
+        """Without this event, the server tells Slack of that run's failure."""
+        key = f"{failed_run}/{self._flow_run.id}/{self._flow_run.run_count}"
+        with suppress(TowpathError):
+            server.send_event(HANDLED, f"prefect.flow-run.{failed_run}", key, [alert_tag(self.block)])
+
     @contextmanager
     def never_raising(self) -> Iterator[None]:
         try:
@@ -65,11 +71,13 @@ def tell_of_failure(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
                     again = f", {thread.failures:,} times in a row" if thread.failures > 1 else ""
                     teller.tell(verb + again, failure.cause, failure.effect)
                     thread.note_told(failure.cause)
+            except TowpathError:
+                if thread.failures > 1:  # Slack has heard of the first, from a run or from the server
+                    teller.mark_handled(str(flow_run.id))
+                raise
             finally:
                 thread.save()
-        with suppress(TowpathError):  # without this event, the server speaks up too
-            attempt = f"{flow_run.id}/{flow_run.run_count}"
-            server.send_event(HANDLED, f"prefect.flow-run.{flow_run.id}", attempt, [alert_tag(teller.block)])
+        teller.mark_handled(str(flow_run.id))
 
 
 def _is_left_to_the_server(flow_run: FlowRun, block: str, thread: SlackThread) -> bool:
@@ -103,23 +111,31 @@ def tell_of_success(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
     teller, summary = _Teller(flow, flow_run), getattr(state.data, "result", state.data)
     with teller.never_raising():
         if not teller.standing.trial:
-            thread = SlackThread(teller.standing, flow_run, teller.block)
-            if troubles := _troubles(thread, teller.block, lost=_end_lost_runs(flow_run, teller.standing, thread)):
-                teller.tell("has recovered", f"It has succeeded after {' and '.join(troubles)}.", news="good")
-                thread.failures = 0
-                thread.note_told(None)
-                thread.save()
+            _tell_of_recovery(teller, flow_run)
         if isinstance(summary, Summary) and summary.rejects:
             teller.tell("succeeded, with bad rows", summary.rejects, news="warning")
 
 
-def _troubles(thread: SlackThread, block: str, *, lost: bool) -> list[str]:
+def _tell_of_recovery(teller: _Teller, flow_run: FlowRun) -> None:
+    thread = SlackThread(teller.standing, flow_run, teller.block)
+    has_crashed = _end_lost_runs(flow_run, teller.standing, thread)
     troubles = {
         counted(thread.failures, "failure"): thread.failures,
-        "a crash": lost or crash_automation(block) in thread.told_by_server,
-        "a late start": late_automation(block) in thread.told_by_server,
+        "a crash": has_crashed or crash_automation(teller.block) in thread.told_by_server,
+        "a late start": late_automation(teller.block) in thread.told_by_server,
     }
-    return [words for words, has_happened in troubles.items() if has_happened]
+    thread.untold = [words for words, has_happened in troubles.items() if has_happened] or thread.untold
+    if not thread.untold:
+        return
+    try:
+        teller.tell("has recovered", f"It has succeeded after {' and '.join(thread.untold)}.", news="good")
+        failed = [each["id"] for each in thread.other_runs if each["state_type"] == "FAILED"]
+        for id in [str(flow_run.id), *failed[: thread.failures]]:  # or the server could yet say that they failed
+            teller.mark_handled(id)
+        thread.failures = 0
+        thread.note_told(None)
+    finally:
+        thread.save()
 
 
 def _end_lost_runs(flow_run: FlowRun, standing: Standing, thread: SlackThread) -> bool:

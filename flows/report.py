@@ -17,28 +17,33 @@ from towpath.config.files import AnyPipeline
 from towpath.config.route_files import RouteFiles
 from towpath.errors import TowpathError, listed
 from towpath.identity import digest
-from towpath.summary import COUNTS, Summary
+from towpath.summary import COUNTS, Outcome, Summary, totals
 from towpath.tasks.common import tell
 from towpath.tasks.job import Job
 
 
-def effect_of(pipeline: AnyPipeline, jobs: Sequence[Job], summary: Summary, look_seconds: float = 0) -> str:
+def effect_of(pipeline: AnyPipeline, jobs: Sequence[Job], outcomes: Sequence[Outcome], look_seconds: float = 0) -> str:
     """What a run that did not succeed has done to its tables. With `look_seconds`, a commit's fate is in doubt."""
-    changed = summary.changed
+    changed = Summary(totals(outcomes)).changed
     if isinstance(pipeline, RouteFiles):
         loaded = f"Other files were loaded into {changed}. " if changed else ""
         return f"{loaded}Files that are not loaded wait for the next run."
     if isinstance(pipeline, BuildModels):
         built = f"This run did publish {changed}. " if changed else ""
         return f"{built}Unless said above, a table is as it was or fully built."
-    names = list(dict.fromkeys(map(str, jobs)))
-    published = {each.table for each in summary.outcomes if each.state == "loaded"}
+    has_several_dates = len({job.origin.date for job in jobs}) > 1
+
+    def named(table: object, date: object) -> str:
+        return f"{table} for {date}" if has_several_dates else str(table)
+
+    names = list(dict.fromkeys(named(job, job.origin.date) for job in jobs))
+    published = {named(each.table, each.date) for each in outcomes if each.state == "loaded"}
     if look_seconds:
         if not isinstance(pipeline.destination, TableDestination):
             return f"{listed(names)} is either as it was or wholly new."
         if (found := _published(jobs, pipeline.destination.database, look_seconds)) is None:
             return f"{listed(names)} is either as it was or fully loaded, but which could not be found out."
-        published |= found
+        published |= {named(job, job.origin.date) for job in found}
     done, left = ([name for name in names if (name in published) == is_done] for is_done in (True, False))
     sentences = [f"This run did publish to {listed(done)}, in full."] if done else []
     if left:
@@ -46,13 +51,13 @@ def effect_of(pipeline: AnyPipeline, jobs: Sequence[Job], summary: Summary, look
     return " ".join(sentences)
 
 
-def _published(jobs: Sequence[Job], database: str, seconds: float) -> set[str] | None:
+def _published(jobs: Sequence[Job], database: str, seconds: float) -> list[Job] | None:
     """None if that cannot be found out soon, as when the lock that held up the run holds this up too."""
-    found: list[set[str]] = []
+    found: list[list[Job]] = []
 
     def look() -> None:
         with suppress(TowpathError):
-            published = {str(job) for job in jobs if job.load.read_record(()).own}
+            published = [job for job in jobs if job.load.read_record(()).own]
             # A BigQuery job can outlast its run.
             if published or jobs[0].adapters.database(database).dialect != "bigquery":
                 found.append(published)

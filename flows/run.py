@@ -10,6 +10,7 @@ from prefect import get_run_logger
 from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 
+from towpath.config.automations import TRIAL_PREFIX
 from towpath.config.files import AnyPipeline
 from towpath.config.spans import span
 from towpath.errors import DataError, TowpathError, TransientError, counted
@@ -54,7 +55,7 @@ def _run_name() -> str:
         return f"{name} after {started_by.rpartition(' (')[0] or started_by}"
     if flow_run.auto_scheduled or not flow_run.deployment_id:
         return str(name)
-    return flow_run.name if flow_run.name.startswith(name) else f"{name}: {flow_run.name}"
+    return flow_run.name if flow_run.name.removeprefix(TRIAL_PREFIX).startswith(name) else f"{name}: {flow_run.name}"
 
 
 FLOW: dict[str, Any] = {
@@ -72,6 +73,7 @@ class Run:
         self._pipeline, self._started_by = pipeline, started_by
         self._standing = Standing(pipeline.name, None, "")
         self._outcomes: list[Outcome] = []
+        self._superseded: list[dt.date] = []
         self._errors: list[tuple[str, TowpathError]] = []  # each with its table, or else the pipeline's name
         flow_run, due = self._flow_run, self._flow_run.expected_start_time
         self.is_deployed = flow_run.deployment_id is not None
@@ -121,7 +123,8 @@ class Run:
         if self.is_deployed and self.is_scheduled and not self._pipeline.uses_date:
             with suppress(TowpathError):  # they would only find nothing new
                 if dropped := server.cancel_overdue(flow_run):
-                    tell(f"This run also does the work of {counted(dropped, 'late run')}.")
+                    tell(f"This run also does the work of {counted(len(dropped), 'late run')}.")
+                    self._superseded = [self._pipeline.date_at(due, scheduled=True) for due in dropped]
         if flow_run.run_count > MOST_RESTARTS and server.restarts(flow_run) >= MOST_RESTARTS:
             self.fail(DataError(_RESTARTED))
         if self._errors:
@@ -160,7 +163,7 @@ class Run:
         if not (self._errors or self._standing.trial):
             with self.noting_failure():
                 told = (pipeline, self._flow_run, self._standing, self.origin, self.adapters, self._outcomes)
-                persisting(partial(start_followers, *told))
+                persisting(partial(start_followers, *told, self._superseded))
         if self._errors:
             raise self._report_failure(RunFailedError, _LOOK_AFTER_OUTAGE if self.has_met_an_outage else 0)
         attach_summary(self._artifact, summary, [], "")
@@ -174,7 +177,7 @@ class Run:
         """Says on the run's page what became of each table, and gives the error that carries the same to Slack."""
         summary = Summary(totals(self._outcomes), failed=True)
         jobs = jobs_of(self._pipeline, self.origin, self.adapters, scheduled=self.is_scheduled)
-        effect = f"{effect_of(self._pipeline, jobs, summary, look_seconds)} {summary.rejects}".rstrip()
+        effect = f"{effect_of(self._pipeline, jobs, self._outcomes, look_seconds)} {summary.rejects}".rstrip()
         get_run_logger().warning("%s", effect)
         faults = list(dict.fromkeys((table, str(error)) for table, error in self._errors))
         attach_summary(self._artifact, summary, faults, effect)

@@ -100,7 +100,7 @@ def send_event(name: str, resource: str, key: str, tags: Sequence[str] = (), **p
         "id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{name}/{key}")),
         "occurred": dt.datetime.now(dt.UTC).isoformat(),
         "event": name,
-        "resource": {"prefect.resource.id": resource},
+        "resource": {"prefect.resource.id": resource, "prefect.resource.name": resource},
         "related": [{"prefect.resource.id": f"prefect.tag.{tag}", "prefect.resource.role": "tag"} for tag in tags],
         "payload": payload,
     }
@@ -108,18 +108,18 @@ def send_event(name: str, resource: str, key: str, tags: Sequence[str] = (), **p
         client.request("POST", "/events", json=[event])
 
 
-def cancel_overdue(flow_run: FlowRun) -> int:
-    """The deployment's other scheduled runs that are due by now. Those that people or triggers started stay."""
+def cancel_overdue(flow_run: FlowRun) -> list[dt.datetime]:
+    """Cancels the deployment's other scheduled runs that are due by now, and gives the times when they were due."""
     waiting = {
         "deployment_id": {"any_": [str(flow_run.deployment_id)]},
         "state": {"name": {"any_": ["Scheduled", "Late", "AwaitingConcurrencySlot"]}},
         "expected_start_time": {"before_": dt.datetime.now(dt.UTC).isoformat()},
     }
     found = ask("/flow_runs/filter", flow_runs=waiting, sort="EXPECTED_START_TIME_DESC")
-    overdue = [each["id"] for each in found if each["auto_scheduled"] and not each["run_count"]]
-    for id in overdue:
-        set_state(id, Cancelled(name="Superseded", message="Another run did this one's work."))
-    return len(overdue)
+    overdue = [each for each in found if each["auto_scheduled"] and not each["run_count"]]
+    for each in overdue:
+        set_state(each["id"], Cancelled(name="Superseded", message="Another run did this one's work."))
+    return [dt.datetime.fromisoformat(each["expected_start_time"]) for each in overdue]
 
 
 def other_runs(flow_run: FlowRun, deployment_id: str) -> list[dict[str, Any]]:

@@ -36,6 +36,7 @@ class SlackThread:
                 self.other_runs = server.other_runs(flow_run, standing.deployment["id"])
                 self._listen_to_server(standing.deployment, saved.get("told_at", 0))
         self.failures: int = saved.get("failures", 0)
+        self.untold: list[str] = saved.get("untold", [])  # troubles whose end Slack could not be told
         self._told_at: float = saved.get("told_at", 0)
         recent = time.time() - REMINDER_SECONDS
         self._causes: dict[str, float] = {key: at for key, at in saved.get("causes", {}).items() if at > recent}
@@ -56,7 +57,7 @@ class SlackThread:
 
     def note_told(self, cause: str | None) -> None:
         """A run has told of a failure with this cause, or of a recovery. The server may then speak again at once."""
-        self._told_at = time.time()
+        self._told_at, self.untold = time.time(), []
         self._causes = self._causes | {_key(cause): self._told_at} if cause else {}
         with suppress(TowpathError):
             for automation in self.automations:
@@ -67,7 +68,8 @@ class SlackThread:
         causes = dict(list(self._causes.items())[-MOST_CAUSES:])
         with suppress(TowpathError):
             server.save_variable(
-                self._variable, {"failures": self.failures, "told_at": self._told_at, "causes": causes}
+                self._variable,
+                {"failures": self.failures, "told_at": self._told_at, "causes": causes, "untold": self.untold},
             )
 
 

@@ -9,7 +9,7 @@ from prefect.client.schemas.objects import FlowRun
 from pydantic import BaseModel
 
 from towpath.blocks.lookup import BLOCKS_FILE
-from towpath.config.deployments import alert_tag
+from towpath.config.automations import TRIAL_PREFIX
 from towpath.config.files import FLOWS
 from towpath.config.pipelines import DEPLOYMENT_KEYS
 from towpath.config.tags import TRIAL, pipeline_tag
@@ -43,7 +43,7 @@ def given_pipeline(flow_run: FlowRun) -> dict[str, Any]:
 
 
 def standing_of(flow: str, flow_run: FlowRun) -> Standing:
-    """It also tags the run accordingly."""
+    """It also labels the run accordingly."""
     given = given_pipeline(flow_run)
     name = str(given.get("name", flow_run.name))
     if os.environ.get(BLOCKS_FILE) and not flow_run.deployment_id:
@@ -53,7 +53,7 @@ def standing_of(flow: str, flow_run: FlowRun) -> Standing:
         is_by_hand = not (flow_run.auto_scheduled or (flow_run.created_by and flow_run.created_by.type == "AUTOMATION"))
         is_edited = is_by_hand and deployment and not _are_alike(flow, given, deployment["parameters"].get("pipeline"))
         standing = Standing(name, deployment, "its pipeline is not the one that is deployed" if is_edited else "")
-    _tag(flow_run, standing)
+    _label(flow_run, standing)
     return standing
 
 
@@ -64,13 +64,12 @@ def _are_alike(flow: str, *pipelines: Any) -> bool:
     return bool(pipelines[0] == pipelines[1])
 
 
-def _tag(flow_run: FlowRun, standing: Standing) -> None:
-    """The server tells Slack only of runs that have their alert's tag, so a trial loses it."""
-    tags = {*flow_run.tags, pipeline_tag(standing.name)} - {TRIAL}
+def _label(flow_run: FlowRun, standing: Standing) -> None:
+    """`status` knows a trial by its tag, and the server's automations by its name."""
+    tags, name = {*flow_run.tags, pipeline_tag(standing.name)} - {TRIAL}, flow_run.name.removeprefix(TRIAL_PREFIX)
     if standing.trial:
-        tags = {each for each in tags if not each.startswith(alert_tag(""))} | {TRIAL}
-    elif flow_run.deployment_id and standing.deployment:
-        tags.update(standing.deployment["tags"])
-    if tags != set(flow_run.tags):
+        tags.add(TRIAL)
+        name = TRIAL_PREFIX + name if flow_run.deployment_id else name
+    if (tags, name) != (set(flow_run.tags), flow_run.name):
         with suppress(TowpathError):  # the load is worth more than its labels
-            server.request("PATCH", f"/flow_runs/{flow_run.id}", {"tags": sorted(tags)})
+            server.request("PATCH", f"/flow_runs/{flow_run.id}", {"tags": sorted(tags), "name": name})

@@ -28,7 +28,8 @@ def shard(job: FilesJob, share: str, number: int) -> None:
     """Have a child run stage a share of the files. One that is lost is started again."""
     from prefect.deployments import run_deployment  # which takes a while to import
 
-    parameters = {"pipeline": job.pipeline.model_dump(mode="json"), "date": str(job.origin.date), "share": share}
+    pipeline = job.pipeline.model_dump(mode="json", exclude_defaults=True)  # which an older deployment takes too
+    parameters = {"pipeline": pipeline, "date": str(job.origin.date), "share": share}
     for _ in range(TRIES):
         started: Any = run_deployment(f"{SHARD_FLOW}/{job.pipeline.name}-shard", parameters=parameters, timeout=0)
         child = _wait_for(started)

@@ -7,6 +7,7 @@ import pytest
 
 from support import servers, warehouses, workbooks
 from support.aws import Aws
+from support.deployment import Deployment
 from support.google_cloud import PROJECT, BigQueryProxy, sign_in, write_key
 from support.project import Project
 from support.redshift import LIKENESS, Guard, guarding
@@ -166,6 +167,12 @@ def project(tmp_path, monkeypatch, prefect_api, warehouse, slack):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     return Project(tmp_path, warehouse, slack.url + "/hook-secret")
+
+
+@pytest.fixture
+def deployment(project, prefect_api, monkeypatch):
+    monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
+    return Deployment(project, prefect_api)
 
 
 def _with_mysql(names, cases):

@@ -30,14 +30,15 @@ def test_each_kind_of_silence_is_told_once(project, tmp_path, slack):
         flow = api.post("/flows/", json={"name": "load-files"}).json()["id"]
         time.sleep(3)  # for the server to take the automations up
 
-        def run(name, *states, event=None):
+        def run(name, *states, event=None, run_name="a run"):
             given = {"name": name, "flow_id": flow, "tags": tags, "work_pool_name": "towpath"}
             deployment = api.post("/deployments/", json=given).json()["id"]
-            id = api.post(f"/deployments/{deployment}/create_flow_run", json={}).json()["id"]
+            id = api.post(f"/deployments/{deployment}/create_flow_run", json={"name": run_name}).json()["id"]
             for state in states:
                 api.post(f"/flow_runs/{id}/set_state", json={"state": {"type": state}, "force": True})
             related = [{"prefect.resource.id": f"prefect.tag.{tag}", "prefect.resource.role": "tag"} for tag in tags]
-            about = {"resource": {"prefect.resource.id": f"prefect.flow-run.{id}"}, "related": related, "id": id}
+            resource = {"prefect.resource.id": f"prefect.flow-run.{id}", "prefect.resource.name": run_name}
+            about = {"resource": resource, "related": related, "id": id}
             if event:
                 api.post("/events", json=[{"event": event, "occurred": str(dt.datetime.now(dt.UTC)), **about}])
 
@@ -46,6 +47,8 @@ def test_each_kind_of_silence_is_told_once(project, tmp_path, slack):
         run("silent", "PENDING", "RUNNING", event="prefect.flow-run.heartbeat")
         run("unreported", "PENDING", "RUNNING", "FAILED")
         run("reported", "PENDING", "RUNNING", "FAILED", event=HANDLED)
+        for ending in ("FAILED", "CRASHED"):
+            run("tried", "PENDING", "RUNNING", ending, run_name="trial of tried")
         run("fine", "PENDING", "RUNNING", "COMPLETED")
         for _ in range(3):
             run("flapping", "PENDING", "RUNNING", "CRASHED")

@@ -7,46 +7,10 @@ import uuid
 import pytest
 
 from support.project import ID_AND_TEXT
-from support.warehouses import connector
-from support.web import PrefectApi
+from support.warehouses import DuckDb, connector
 from towpath.config.files import FLOWS, read_pipeline
 
 BLOCKS = ("--blocks", "blocks.yaml")
-
-
-class Deployment:
-    """Its runs are created on the server and then run here, as a worker would."""
-
-    def __init__(self, project, api):
-        self.project, self.api = project, PrefectApi(api)
-        flow = self.api.post("/flows/", json={"name": "load-files"}).json()["id"]
-        given = {"name": uuid.uuid4().hex, "flow_id": flow, "concurrency_limit": 1, "tags": ["alert:alerts"]}
-        self.id = self.api.post("/deployments/", json=given).json()["id"]
-
-    def create_run(self, states):
-        id = self.api.post(f"/deployments/{self.id}/create_flow_run", json={}).json()["id"]
-        for state in states:
-            self.api.post(f"/flow_runs/{id}/set_state", json={"state": {"type": state}, "force": True})
-        return id
-
-    def run(self, states=()):
-        from prefect.client.schemas.objects import FlowRun
-        from prefect.flow_engine import run_flow
-
-        from towpath.flows.load_files import load_files
-
-        pipeline = read_pipeline(self.project.folder / "deployments/job.yaml")
-        given = {"parameters": {"pipeline": pipeline.model_dump(mode="json")}}
-        self.api.patch(f"/deployments/{self.id}", json=given)
-        id = self.create_run(states)
-        flow_run = FlowRun.model_validate(self.api.get(f"/flow_runs/{id}").json())
-        return run_flow(load_files, flow_run, {"pipeline": pipeline}, return_type="state").name
-
-
-@pytest.fixture
-def deployment(project, prefect_api, monkeypatch):
-    monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
-    return Deployment(project, prefect_api)
 
 
 def test_a_streak_of_failures_is_one_message_a_reminder_and_a_recovery(project, deployment, slack, monkeypatch):
@@ -78,6 +42,35 @@ def test_a_run_that_was_killed_with_its_worker_is_settled_by_the_next_success(pr
     assert deployment.api.get(f"/flow_runs/{killed}").json()["state_name"] == "Lost"
     (text,) = slack.texts
     assert "job has recovered" in text and "after a crash" in text
+
+
+def test_a_recovery_that_slack_refused_is_told_by_the_next_run(project, deployment, slack):
+    project.pipeline(alert="alerts")
+    project.land(a="1,a")
+    deployment.create_run(["RUNNING", "CRASHED"])
+    slack.replies = [(404, b"no_service")]
+    assert [deployment.run() for _ in range(3)] == ["Completed"] * 3
+    assert [each["text"] for each in slack.messages] == ["job has recovered"]
+
+
+def test_a_run_that_catches_up_says_which_date_it_did_not_load(project, warehouse, deployment, slack):
+    project.pipeline("append", alert="alerts", source={"store": "landing", "path": "d{date:%d}", "min_age": "0s"})
+    (id,) = deployment.overdue_runs(1)
+    today = dt.date.fromisoformat(deployment.api.get(f"/flow_runs/{id}").json()["expected_start_time"][:10])
+    project.land(**{f"d{today - dt.timedelta(1):%d}": "1,a", f"d{today:%d}": "x,a"})
+    assert deployment.run(id=id) == "Failed" and warehouse.rows() == [(1, "a")]
+    assert f"for {today - dt.timedelta(1)}, in full" in slack.texts[0] and f"{today} was not changed" in slack.texts[0]
+
+
+def test_retry_appends_nothing_again_from_a_source_that_has_moved(project, warehouse, deployment, tmp_path):
+    id = None
+    for name in ("primary", "replica"):
+        (origin := DuckDb(tmp_path / f"{name}.duckdb")).sql("CREATE TABLE t AS SELECT 1 AS id")
+        project.copy(origin, "SELECT * FROM t", "append")
+        deployment.deploy()
+        id = id or deployment.create_run()
+        assert deployment.retry(id) == "Completed"
+    assert warehouse.rows() == [(1,)]
 
 
 def test_a_run_that_keeps_being_evicted_fails_but_can_be_retried(project, deployment, slack):
@@ -198,7 +191,7 @@ def test_only_overdue_scheduled_runs_of_an_undated_pipeline_are_dropped(project,
         json={"start_time": str(now - dt.timedelta(3)), "min_runs": 5, "max_runs": 5},
     )
     manual = api.post(f"/deployments/{deployment.id}/create_flow_run", json={}).json()
-    assert cancel_overdue(FlowRun.model_validate(manual)) == 3
+    assert len(cancel_overdue(FlowRun.model_validate(manual))) == 3
     ours = {"flow_runs": {"deployment_id": {"any_": [deployment.id]}}}
     assert (
         sorted(each["state_name"] for each in api.post("/flow_runs/filter", json=ours).json())

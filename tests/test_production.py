@@ -136,6 +136,7 @@ def test_trials_start_no_chain_and_change_no_alert(production, database, slack):
     assert production.run("tried", parameters={"pipeline": scratch}) == "Completed"
     production.command("towpath", "run", "tried", "--blocks", "blocks.yaml")
     followers(production, "tried", 0)
+    assert [each["name"].startswith("trial of tried") for each in production.runs("tried")] == [True, False, True]
     assert titles(slack, "tried") == ["failed in a trial run", "failed"]
 
     # The local run wrote to the real table, and that is news to what comes after.

@@ -10,6 +10,8 @@ SILENT_SECONDS = 600  # over three of Prefect's heartbeats
 HOOK_SECONDS = 300
 _RUN = "prefect.flow-run"
 LOST = "Lost"  # the state of a killed run that a later one has made up for, of which the server says nothing
+TRIAL_PREFIX = "trial of "  # of a run's name. Its tags will not do, since its events have its deployment's too.
+_NO_TRIAL = {"match": {"prefect.resource.id": f"{_RUN}.*", "prefect.resource.name": f"!{TRIAL_PREFIX}*"}}
 _ENDED = ("Completed", "Failed", "TimedOut", "Crashed", "Cancelled", "AwaitingRetry", LOST)
 _ENDINGS = [f"{_RUN}.{name}" for name in _ENDED]
 _ESCAPED = "replace('&', '&amp;') | replace('<', '&lt;') | replace('>', '&gt;')"
@@ -90,7 +92,7 @@ def notifiers(block: str, webhook_id: str) -> list[dict[str, Any]]:
         telling(
             crash_automation(block),
             "when a run crashes, and then hourly at most until its pipeline recovers",
-            _at_most_every(tag, f"{_RUN}.Crashed", 3_600),
+            _at_most_every(tag, f"{_RUN}.Crashed", 3_600) | _NO_TRIAL,
             "' crashed\\n' ~ (flow_run.state.message or '')[:500] ~ '\\nEach table is as it was, or fully loaded.'",
         ),
         telling(
@@ -102,7 +104,7 @@ def notifiers(block: str, webhook_id: str) -> list[dict[str, Any]]:
         telling(
             f"towpath: tell {block} of a failure that the run could not report",
             "when a run has failed and could not say so itself",
-            _missing(tag, [f"{_RUN}.Failed", f"{_RUN}.TimedOut"], [HANDLED], HOOK_SECONDS),
+            _missing(tag, [f"{_RUN}.Failed", f"{_RUN}.TimedOut"], [HANDLED], HOOK_SECONDS) | _NO_TRIAL,
             "' failed\\nThe run itself could not reach Slack. Its log has the cause.'",
         ),
         telling(

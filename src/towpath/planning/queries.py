@@ -65,6 +65,8 @@ class QueryPlanner:
             return QueryPlan(record, load.outcome(record.own))
         if refreshing:
             self._refuse_losses(record)
+        if mark and record.version and record.table and not load.clears and load.was_made_in_an_earlier_attempt():
+            return QueryPlan(record, load.outcome(notes=["Already appended by an earlier attempt of this run."]))
         if load.clears or not (known := self._ours(record, [mark])):
             return QueryPlan(record)
         latest = max(known, key=lambda each: each.version)

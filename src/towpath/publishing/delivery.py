@@ -74,6 +74,9 @@ class Delivery(ABC):
     def restamp(self, objects: Sequence[Loaded]) -> None:  # noqa: B027
         """Note that objects were rewritten with the same bytes, so that no later plan downloads them to find out."""
 
+    def was_made_in_an_earlier_attempt(self) -> bool:
+        return False
+
     def rows_from_elsewhere(self) -> int:
         """How many more rows there are than the loads on record wrote."""
         return 0

@@ -52,6 +52,13 @@ class Load(Delivery):
         with self.database.session(self.target, writing=False) as session:
             return records.stamps_of(session, uri) if session.has_state() else set()
 
+    def was_made_in_an_earlier_attempt(self) -> bool:
+        if self.origin.attempt <= 1:
+            return False
+        with self.database.session(self.target, writing=False) as session:
+            where = f"load_id LIKE {session.literal(f'%{self.origin.load_id(self.target.name)}%')}"
+            return bool(session.query(f"SELECT 1 FROM {session.state('loads')} WHERE {where} LIMIT 1"))
+
     def rows_from_elsewhere(self) -> int:
         with self.database.session(self.target, writing=False) as session:
             return records.unrecorded_rows(session) if session.has_state() else 0
