@@ -21,10 +21,10 @@ def follower(deployment):
 @pytest.fixture
 def started(deployment):
     """The dates that the deployment's runs have announced so far, by their logs on the server."""
-    from prefect.logging.handlers import APILogHandler
+    from prefect.logging.handlers import APILogWorker
 
     def dates():
-        APILogHandler.flush()
+        APILogWorker.drain_all()
         ours = {"deployments": {"id": {"any_": [deployment.id]}}}
         ids = [each["id"] for each in deployment.api.post("/flow_runs/filter", json=ours).json()]
         logs = deployment.api.post("/logs/filter", json={"logs": {"flow_run_id": {"any_": ids}}}).json()
