@@ -96,7 +96,7 @@ def test_shards_are_judged_together_and_their_notes_arrive(project, warehouse, m
     assert len(sharing.shares) == 2
     for share in sharing.shares:
         stage_shard(pipeline, job.origin.date, share)
-    with job.load.begin(planned.record) as publication:
+    with job.begin(planned.record) as publication:
         with pytest.raises(DataError, match="1 bad row in 100"):
             sharing.gather(publication, "0.9%")
         sharing.gather(publication, "1%")

@@ -85,7 +85,7 @@ def test_a_deployment_runs_from_saved_blocks(project, warehouse, prefect_api, sl
     ).json()
     subprocess.run([BIN / "prefect", "flow-run", "execute", run["id"]], capture_output=True)
     (text,) = slack.texts
-    assert "job crashed" in text and f"{warehouse.table} was not changed" in text
+    assert "job crashed in a trial run" in text and "as it was, or fully loaded" in text
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_a_fault_at_any_request_leaves_the_tab_wholly_old_or_new(project, google
     server, seen = google.server, []
     project.run()
     count = len(server.requests)
-    assert count == (3 if request_bytes > 250 else 6)
+    assert count == (4 if request_bytes > 250 else 7)
 
     def failing(request):
         seen.append(google.rows("Report"))
