@@ -258,7 +258,8 @@ class Deliveries(Month):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("warehouse", ["duckdb", pytest.param("postgres", marks=pytest.mark.heavy)], indirect=True)
+@pytest.mark.heavy
+@pytest.mark.destinations("duckdb", "postgres")
 def test_a_table_that_a_cursor_follows(project, origin, seed, monkeypatch):
     monkeypatch.setattr("towpath.sources.transactions.LINGER_SECONDS", 0.01)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
