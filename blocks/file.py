@@ -54,7 +54,7 @@ class BlocksFile:
 
     def engine_of(self, name: str) -> str | None:
         """Of a sqlalchemy-connector, without building it. None if the entry does not say."""
-        from towpath.blocks.connectors import components, engine_at
+        from towpath.connectors.sqlalchemy.url import components, engine_at
 
         def known(value: object) -> str:
             try:
@@ -88,7 +88,7 @@ class BlocksFile:
         kind = block_class(slug)
         given = {key: expanded(value, where) for key, value in self._entries[name].items() if key != "type"}
         if isinstance(url := given.get("connection_info"), str):
-            from towpath.blocks.connectors import components
+            from towpath.connectors.sqlalchemy.url import components
 
             given["connection_info"] = components(url, where)
         fields = self._fields(kind, given, where)

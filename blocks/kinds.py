@@ -21,7 +21,7 @@ def kind_of(name: str, role: str) -> Kind:
     if file := blocks_file():
         slug = file.type_in_role(name, role)
         return Kind(slug, file.engine_of(name) if slug == "sqlalchemy-connector" else _ENGINES.get(slug))
-    from towpath.blocks.connectors import engine_of
+    from towpath.connectors.sqlalchemy.url import engine_of
 
     slug, block = find(name, role)
     return Kind(slug, engine_of(block) if slug == "sqlalchemy-connector" else _ENGINES.get(slug))

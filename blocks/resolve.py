@@ -10,44 +10,44 @@ from towpath.blocks.lookup import find
 from towpath.errors import ConfigError
 
 if TYPE_CHECKING:
-    from towpath.databases.base import Database
-    from towpath.databases.duckdb_file import DuckDbFile
-    from towpath.sheets.base import Book
-    from towpath.sources.base import Source
-    from towpath.stores.base import Store
-    from towpath.stores.s3 import S3Store
-    from towpath.stores.sqs import SqsQueue
+    from towpath.connectors.duckdb.file import DuckDbFile
+    from towpath.connectors.s3.queue import SqsQueue
+    from towpath.connectors.s3.store import S3Store
+    from towpath.core.database import Database
+    from towpath.core.snapshot import Source
+    from towpath.core.store import Store
+    from towpath.formats.workbook import Book
 
 
 def store(name: str) -> Store:
     match find(name, "store"):
         case "gcs-bucket", block:
-            from towpath.stores.gcs import GcsStore
+            from towpath.connectors.gcs.store import GcsStore
 
             return GcsStore(block.gcp_credentials.get_cloud_storage_client(), block.bucket, block.bucket_folder)
         case "s3-bucket", block:
             return _s3(block, name)
         case _, block:
-            from towpath.stores.local import LocalStore
+            from towpath.connectors.local.store import LocalStore
 
             return LocalStore(Path(block.basepath or "."))
 
 
 def _aws_client(credentials: Any, service: str, name: str) -> Any:
-    from towpath.aws_errors import aws_errors
+    from towpath.connectors.s3.errors import aws_errors
 
     with aws_errors(f"Signing in for `{name}`"):
         return credentials.get_client(service)
 
 
 def _s3(block: Any, name: str) -> S3Store:
-    from towpath.stores.s3 import S3Store
+    from towpath.connectors.s3.store import S3Store
 
     return S3Store(_aws_client(block.credentials, "s3", name), block.bucket_name, block.bucket_folder)
 
 
 def _duckdb_file(block: Any) -> DuckDbFile:
-    from towpath.databases.duckdb_file import DuckDbFile
+    from towpath.connectors.duckdb.file import DuckDbFile
 
     return DuckDbFile(Path(block.path), block.memory_limit, block.wait_seconds)
 
@@ -56,22 +56,22 @@ def database(name: str) -> Database:
     """As a destination."""
     match find(name, "database"):
         case "bigquery-warehouse", block:
-            from towpath.databases.bigquery_session import BigQuery
+            from towpath.connectors.bigquery.destination import BigQuery
 
             return BigQuery(block.gcp_credentials.get_bigquery_client())
         case "redshift-warehouse", block:
-            from towpath.blocks.connectors import postgres_login
-            from towpath.databases.redshift_session import Redshift
+            from towpath.connectors.redshift.destination import Redshift
+            from towpath.connectors.sqlalchemy.url import postgres_login
 
             return Redshift(postgres_login(block.connector, "Redshift"), _s3(block.staging, name), block.iam_role)
         case "sqlalchemy-connector", block:
-            from towpath.blocks.connectors import engine_of, postgres_login
-            from towpath.databases.postgres_session import Postgres
+            from towpath.connectors.postgres.destination import Postgres
+            from towpath.connectors.sqlalchemy.url import engine_of, postgres_login
 
             check_loadable(name, Kind("sqlalchemy-connector", engine_of(block)))
             return Postgres(postgres_login(block, "PostgreSQL"))
         case _, block:
-            from towpath.databases.duckdb_session import DuckDb
+            from towpath.connectors.duckdb.destination import DuckDb
 
             return DuckDb(_duckdb_file(block))
 
@@ -79,7 +79,7 @@ def database(name: str) -> Database:
 def source(name: str) -> Source:
     match find(name, "database"):
         case "bigquery-warehouse", block:
-            from towpath.sources.bigquery_source import BigQuerySource
+            from towpath.connectors.bigquery.source import BigQuerySource
 
             return BigQuerySource(block.gcp_credentials.get_bigquery_client())
         case "redshift-warehouse", block:
@@ -87,31 +87,31 @@ def source(name: str) -> Source:
         case "sqlalchemy-connector", block:
             return _connector_source(block)
         case _, block:
-            from towpath.sources.duckdb_source import DuckDbSource
+            from towpath.connectors.duckdb.source import DuckDbSource
 
             return DuckDbSource(_duckdb_file(block))
 
 
 def _connector_source(block: Any, engine: str | None = None) -> Source:
-    from towpath.blocks import connectors
+    from towpath.connectors.sqlalchemy import url as connectors
 
     match engine or connectors.engine_of(block):
         case "PostgreSQL" | "Redshift" as engine:
-            from towpath.sources.postgres_source import PostgresSource
+            from towpath.connectors.postgres.source import PostgresSource
 
             return PostgresSource(connectors.postgres_login(block, engine))
         case "MySQL":
-            from towpath.sources.mysql_source import MySqlSource
+            from towpath.connectors.mysql.source import MySqlSource
 
             return MySqlSource(connectors.mysql_parameters(block))
         case _:
-            from towpath.sources.sqlalchemy_source import SqlAlchemySource
+            from towpath.connectors.sqlalchemy.source import SqlAlchemySource
 
             return SqlAlchemySource(connectors.url_of(block), block.connect_args or {})
 
 
 def queue(name: str) -> SqsQueue:
-    from towpath.stores.sqs import SqsQueue
+    from towpath.connectors.s3.queue import SqsQueue
 
     _, block = find(name, "queue")
     return SqsQueue(_aws_client(block.credentials, "sqs", name), block.queue)
@@ -120,13 +120,13 @@ def queue(name: str) -> SqsQueue:
 def workbook(name: str) -> Book:
     match find(name, "workbook"):
         case "google-sheet", block:
-            from towpath.sheets.google_api import GoogleApi
-            from towpath.sheets.google_book import GoogleBook
+            from towpath.connectors.gsheets.api import GoogleApi
+            from towpath.connectors.gsheets.book import GoogleBook
 
             credentials = block.credentials.get_credentials_from_service_account()
             return GoogleBook(GoogleApi(credentials, block.spreadsheet, block.endpoint))
         case _, block:
-            from towpath.sheets.workbook import Workbook
+            from towpath.connectors.excel.workbook import Workbook
 
             return Workbook(Path(block.path), block.wait_seconds)
 

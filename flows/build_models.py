@@ -7,11 +7,11 @@ from prefect import flow
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from towpath.config.build_models import BuildModels
+from towpath.core.summary import Summary
+from towpath.dataform.selection import Step
 from towpath.errors import DataError, listed
-from towpath.flows.parameters import DEPLOYED, AsJson
-from towpath.flows.run import FLOW, Run
-from towpath.models.selection import Step
-from towpath.summary import Summary
+from towpath.flows.runtime.parameters import DEPLOYED, AsJson
+from towpath.flows.runtime.run import FLOW, Run
 from towpath.tasks.models import compile_models, submitted
 
 

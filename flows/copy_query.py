@@ -6,12 +6,12 @@ from functools import partial
 from prefect import flow
 
 from towpath.config.copy_query import CopyQuery
+from towpath.core.summary import Outcome, Summary
 from towpath.errors import StalePlanError
-from towpath.flows.parameters import DEPLOYED, AsJson
-from towpath.flows.run import FLOW, Run
-from towpath.planning.queries import QueryPlan
-from towpath.sources.reading import Snapshots
-from towpath.summary import Outcome, Summary
+from towpath.flows.runtime.parameters import DEPLOYED, AsJson
+from towpath.flows.runtime.run import FLOW, Run
+from towpath.sources.query.selection import Snapshots
+from towpath.sources.whole import QueryPlan
 from towpath.tasks.load import load_all
 from towpath.tasks.plan import plan_queries, plan_query
 from towpath.tasks.publish import published

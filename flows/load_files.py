@@ -7,18 +7,18 @@ from functools import partial
 from prefect import flow
 
 from towpath.config.load_files import LoadFiles
-from towpath.flows.parameters import DEPLOYED, AsJson
-from towpath.flows.run import FLOW, Run
+from towpath.core.summary import Outcome, Summary
+from towpath.flows.runtime.parameters import DEPLOYED, AsJson
+from towpath.flows.runtime.run import FLOW, Run
 from towpath.flows.staging import stage_files
-from towpath.parsing.parser import Parser
-from towpath.planning.bundles import Plan
-from towpath.publishing.publication import Publication
-from towpath.scratch import scratch_folder
-from towpath.summary import Outcome, Summary
+from towpath.formats.parser import Parser
+from towpath.sources.files.bundles import Plan
 from towpath.tasks.files_job import FilesJob
 from towpath.tasks.plan import plan
 from towpath.tasks.publish import published
 from towpath.tasks.shards import staged_by_shards, sweep_shards
+from towpath.util.scratch import scratch_folder
+from towpath.writing.table_writer import Publication
 
 
 @flow(name="load-files", **FLOW)

@@ -6,9 +6,9 @@ from functools import partial
 from prefect import flow
 
 from towpath.config.load_sheet import LoadSheet
-from towpath.flows.parameters import DEPLOYED, AsJson
-from towpath.flows.run import FLOW, Run
-from towpath.summary import Outcome, Summary
+from towpath.core.summary import Outcome, Summary
+from towpath.flows.runtime.parameters import DEPLOYED, AsJson
+from towpath.flows.runtime.run import FLOW, Run
 from towpath.tasks.load import load_all
 from towpath.tasks.parse import parsed_tab
 from towpath.tasks.plan import plan_query

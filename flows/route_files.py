@@ -11,14 +11,14 @@ from towpath.blocks import resolve
 from towpath.config.route_files import RouteFiles
 from towpath.config.routing import Router
 from towpath.config.spans import span
+from towpath.core.store import matching
+from towpath.core.summary import Summary
 from towpath.errors import DataError
-from towpath.flows.parameters import DEPLOYED, AsJson
-from towpath.flows.run import FLOW, Run
-from towpath.flows.sifting import load_what_is_good
-from towpath.planning.arrivals import Arrivals
-from towpath.stores.base import matching
-from towpath.summary import Summary
-from towpath.tasks.common import persisting
+from towpath.flows.runtime.isolate_bad_files import load_what_is_good
+from towpath.flows.runtime.parameters import DEPLOYED, AsJson
+from towpath.flows.runtime.run import FLOW, Run
+from towpath.sources.files.arrivals import Arrivals
+from towpath.tasks.common import with_retries
 from towpath.tasks.queue import acknowledge
 from towpath.tasks.route_job import RouteJob
 
@@ -47,7 +47,9 @@ def route_files(
             _drain(pipeline, pipeline.source.queue, run)
         else:
             arrivals = Arrivals(Router(pipeline.routes))
-            arrivals.add(persisting(partial(matching, run.adapters.store(pipeline.source.store), pipeline.source.path)))
+            arrivals.add(
+                with_retries(partial(matching, run.adapters.store(pipeline.source.store), pipeline.source.path))
+            )
             _load(pipeline, arrivals, run)
     return run.summary()
 
@@ -56,18 +58,18 @@ def _drain(pipeline: RouteFiles, name: str, run: Run) -> None:
     if run.origin.full_refresh:
         raise DataError(f"The queue `{name}` cannot give back what was loaded. For a full refresh, run without it.")
     source, router = pipeline.source, Router(pipeline.routes)
-    store, queue = run.adapters.store(source.store), persisting(partial(resolve.queue, name))
+    store, queue = run.adapters.store(source.store), with_retries(partial(resolve.queue, name))
     end = time.monotonic() + (span(source.listen).total_seconds() if source.listen else DRAIN_SECONDS)
     with queue.holding():
         while (left := end - time.monotonic()) > 0:
-            if messages := persisting(partial(queue.receive, min(20, int(left) + 1) if source.listen else 1)):
+            if messages := with_retries(partial(queue.receive, min(20, int(left) + 1) if source.listen else 1)):
                 arrivals = Arrivals(router)
                 arrivals.add_messages(messages, store, source.path)
                 _load(pipeline, arrivals, run, messages[0].id)
                 acknowledge(queue, arrivals)
             if not (messages or source.listen) or run.has_met_an_outage:
                 break
-    persisting(queue.refuse_dead_letters)
+    with_retries(queue.refuse_dead_letters)
 
 
 def _load(pipeline: RouteFiles, arrivals: Arrivals, run: Run, round: str = "") -> None:

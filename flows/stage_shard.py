@@ -8,18 +8,18 @@ from prefect import flow
 from towpath.config.deployments import SHARD_FLOW
 from towpath.config.load_files import LoadFiles
 from towpath.errors import DataError, StalePlanError
-from towpath.flows.overtime import within
+from towpath.flows.runtime.timeout import within
 from towpath.flows.staging import stage_files
-from towpath.parsing.parser import Parser
-from towpath.planning.bundles import Plan
-from towpath.publishing.delivery import Origin
-from towpath.publishing.publication import Load
-from towpath.publishing.shards import Shard
-from towpath.scratch import scratch_folder
-from towpath.tasks.common import persisting, tell
+from towpath.formats.parser import Parser
+from towpath.sources.files.bundles import Plan
+from towpath.tasks.common import tell, with_retries
 from towpath.tasks.files_job import FilesJob
 from towpath.tasks.job import Adapters
 from towpath.tasks.shards import STALE
+from towpath.util.scratch import scratch_folder
+from towpath.writing.shards import Shard
+from towpath.writing.table_writer import Load
+from towpath.writing.writer import RunInfo
 
 
 @flow(name=SHARD_FLOW, flow_run_name="{pipeline.name} shard", persist_result=False)
@@ -32,7 +32,7 @@ def stage_shard(pipeline: LoadFiles, date: dt.date, share: str) -> None:
         share: The name under which the parent has left the list of files.
     """
     with within(pipeline.timeout):
-        persisting(partial(_stage, FilesJob(pipeline, Origin(pipeline.name, share, date), Adapters()), share))
+        with_retries(partial(_stage, FilesJob(pipeline, RunInfo(pipeline.name, share, date), Adapters()), share))
 
 
 def _stage(job: FilesJob, share: str) -> None:

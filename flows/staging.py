@@ -3,15 +3,15 @@
 from contextlib import closing
 from pathlib import Path
 
-from towpath.parsing.parser import Parser
-from towpath.planning.bundles import Plan, as_loaded
-from towpath.publishing.delivery import Publishing
-from towpath.publishing.shards import Shard
+from towpath.formats.parser import Parser
+from towpath.sources.files.bundles import Plan, as_loaded
 from towpath.tasks.extract import extracted
 from towpath.tasks.files_job import FilesJob
 from towpath.tasks.load import load_all
 from towpath.tasks.parse import parsed
 from towpath.tasks.route_job import RouteJob
+from towpath.writing.shards import Shard
+from towpath.writing.writer import Publishing
 
 
 def stage_files(

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from prefect import Task
 from prefect.assets import Asset
 
-from towpath.config.destinations import Destination, FileDestination, TableDestination
+from towpath.config.destinations import DestinationOptions, FileOptions, TableOptions
 
 _Task = TypeVar("_Task", bound=Task[Any, Any])
 
@@ -17,10 +17,10 @@ def asset(block: str, name: str) -> str:
     return f"towpath://{block}/" + re.sub(r"[^-./*=\w]", "_", name.lower())[:300]
 
 
-def asset_at(destination: Destination, name: str) -> str:
-    if isinstance(destination, TableDestination):
+def asset_at(destination: DestinationOptions, name: str) -> str:
+    if isinstance(destination, TableOptions):
         return asset(destination.database, name)
-    return asset(destination.store if isinstance(destination, FileDestination) else destination.workbook, name)
+    return asset(destination.store if isinstance(destination, FileOptions) else destination.workbook, name)
 
 
 def making(task: _Task, made: str, sources: Iterable[str]) -> _Task:

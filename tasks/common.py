@@ -10,8 +10,8 @@ from prefect import get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import MissingContextError
 
-from towpath import stopping
 from towpath.errors import DISK_FULL, DataError, OvertakenError, StalePlanError, TransientError
+from towpath.util import stopping
 
 T = TypeVar("T")
 BACK_OFF_SECONDS = (1, 4, 15)
@@ -59,7 +59,7 @@ def _unless_stopped(load: Callable[[], T]) -> T:
         raise
 
 
-def persisting(load: Callable[[], T]) -> T:
+def with_retries(load: Callable[[], T]) -> T:
     """Every try starts from a fresh plan, which also finds out whether a commit whose reply was lost went through."""
     delays, plans = iter(BACK_OFF_SECONDS), 1
     while True:

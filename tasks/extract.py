@@ -3,8 +3,8 @@ from pathlib import Path
 
 from prefect import task
 
-from towpath.planning.bundles import Bundle, Plan
-from towpath.stores.base import Store
+from towpath.core.store import Store
+from towpath.sources.files.bundles import Bundle, Plan
 from towpath.tasks.common import RETRIED
 
 

@@ -5,19 +5,19 @@ from functools import cached_property
 
 from towpath.config.load_files import LoadFiles
 from towpath.filters.python import find_function, text_of
-from towpath.parsing.layout import Reading
-from towpath.planning.files import Planner
-from towpath.planning.inputs import load_inputs
-from towpath.publishing.delivery import Origin
-from towpath.publishing.record import Record
+from towpath.formats.layout import Reading
+from towpath.sources.files.source import Planner
+from towpath.sources.inputs import load_inputs
 from towpath.tasks.job import Adapters
 from towpath.tasks.store_job import StoreJob
+from towpath.writing.state_tables import LoadState
+from towpath.writing.writer import RunInfo
 
 
 class FilesJob(StoreJob):
     pipeline: LoadFiles
 
-    def __init__(self, pipeline: LoadFiles, origin: Origin, adapters: Adapters) -> None:
+    def __init__(self, pipeline: LoadFiles, origin: RunInfo, adapters: Adapters) -> None:
         super().__init__(pipeline, pipeline.timezone, origin, adapters)
         self.pipeline = pipeline
 
@@ -31,7 +31,7 @@ class FilesJob(StoreJob):
     def try_refresh(self) -> None:
         self.planner.try_refresh()
 
-    def reading(self, record: Record) -> Reading:
+    def reading(self, record: LoadState) -> Reading:
         pipeline = self.pipeline
         return Reading(
             pipeline.format,

@@ -5,13 +5,13 @@ from contextlib import closing
 
 from prefect.futures import PrefectFuture
 
-from towpath import stopping
-from towpath.conveyor import Conveyor
-from towpath.parts import Part
+from towpath.core.batch import Batch
+from towpath.util import stopping
+from towpath.util.channel import Channel
 
 
-class Handover(Conveyor[Part]):
-    def send(self, parts: Generator[Part, None, None]) -> None:
+class Handover(Channel[Batch]):
+    def send(self, parts: Generator[Batch, None, None]) -> None:
         with closing(parts):
             for part in parts:
                 if not self.put(part):
@@ -27,7 +27,7 @@ class Parts:
         self._future = submit(self._handover)
         self._future.add_done_callback(lambda _: self._handover.close())
 
-    def __iter__(self) -> Iterator[Part]:
+    def __iter__(self) -> Iterator[Batch]:
         for part in self._handover:
             yield part
             stopping.raise_if_requested()  # a Python filter may have swallowed the interruption

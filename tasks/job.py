@@ -5,19 +5,19 @@ from contextlib import contextmanager
 from functools import cache, cached_property
 
 from towpath.blocks import resolve
-from towpath.config.destinations import TabDestination, TableDestination
+from towpath.config.destinations import TableOptions, TabOptions
 from towpath.config.pipelines import Steps
 from towpath.config.templates import filled
-from towpath.databases.base import Target
+from towpath.core.database import Target
+from towpath.core.identity import digest
+from towpath.core.summary import Outcome
 from towpath.errors import DataError, OutdatedRowsError
 from towpath.filters.steps import Filters
-from towpath.identity import digest
-from towpath.publishing.delivery import Delivery, Origin, Publishing
-from towpath.publishing.feeds import Feeder, Feeds
-from towpath.publishing.publication import Load
-from towpath.publishing.record import Record
-from towpath.summary import Outcome
 from towpath.values.names import fold
+from towpath.writing.feeds import Feeder, Feeds
+from towpath.writing.state_tables import LoadState
+from towpath.writing.table_writer import Load
+from towpath.writing.writer import Delivery, Publishing, RunInfo
 
 
 class Adapters:
@@ -35,7 +35,7 @@ class Job:
     reads_database = False
 
     def __init__(
-        self, steps: Steps, timezone: str, origin: Origin, adapters: Adapters, filling: Mapping[str, str] = {}
+        self, steps: Steps, timezone: str, origin: RunInfo, adapters: Adapters, filling: Mapping[str, str] = {}
     ) -> None:
         self.steps = steps
         self.origin = origin
@@ -74,18 +74,18 @@ class Job:
         return name, []
 
     @contextmanager
-    def begin(self, record: Record, notes: Sequence[str] = ()) -> Iterator[Publishing]:
+    def begin(self, record: LoadState, notes: Sequence[str] = ()) -> Iterator[Publishing]:
         with self._offering_refresh(), self.load.begin(record, self._feeds(record), notes) as publication:
             yield publication
 
-    def end_early(self, record: Record, outcome: Outcome) -> Outcome:
+    def end_early(self, record: LoadState, outcome: Outcome) -> Outcome:
         """For a plan that has nothing to load."""
         if outcome.state == "nothing-new":
             with self._offering_refresh():
                 self.load.review(self._feeds(record))
         return outcome
 
-    def _feeds(self, record: Record) -> Feeds:
+    def _feeds(self, record: LoadState) -> Feeds:
         return Feeds(
             Feeder(self.feeder, digest(self.source_name)[:16], self.reading_of), self.target, record, self.filters
         )
@@ -110,12 +110,12 @@ class Job:
     @cached_property
     def load(self) -> Delivery:
         options, target = self.steps.destination, self.target
-        if isinstance(options, TableDestination):
+        if isinstance(options, TableOptions):
             return Load(target, self.steps.checks, self.origin, self.adapters.database(options.database))
-        from towpath.exports.file import FileSink
-        from towpath.publishing.export import Export
+        from towpath.writing.file_sink import FileSink
+        from towpath.writing.file_writer import Export
 
-        if isinstance(options, TabDestination):
+        if isinstance(options, TabOptions):
             sink = self.adapters.workbook(options.workbook).tab(target.name, options.positions, target.timezone)
         else:
             sink = FileSink(self.adapters.store(options.store), target.name, options, target.timezone)

@@ -3,10 +3,10 @@ from contextlib import closing
 from prefect import task
 
 from towpath.filters.steps import Filters
-from towpath.publishing.delivery import Publishing
 from towpath.tasks.common import STEP, tell
 from towpath.tasks.filter import filtered
 from towpath.tasks.handover import Parts
+from towpath.writing.writer import Publishing
 
 _PROGRESS_ROWS = 1_000_000
 

@@ -10,16 +10,16 @@ from prefect.futures import PrefectFuture
 from towpath.blocks.kinds import MODELS_REFUSAL
 from towpath.config.build_models import BuildModels
 from towpath.config.templates import dated
-from towpath.databases.base import Database
+from towpath.core.database import Database
+from towpath.core.summary import Outcome
+from towpath.dataform.actions import actions_of
+from towpath.dataform.builder import Builder
+from towpath.dataform.compiling import compile_project
+from towpath.dataform.selection import Step, steps_of
 from towpath.errors import ConfigError
-from towpath.models.actions import actions_of
-from towpath.models.builder import Builder
-from towpath.models.compiling import compile_project
-from towpath.models.selection import Step, steps_of
-from towpath.publishing.delivery import Origin
-from towpath.summary import Outcome
 from towpath.tasks.assets import asset, making
-from towpath.tasks.common import STEP, persisting, tell
+from towpath.tasks.common import STEP, tell, with_retries
+from towpath.writing.writer import RunInfo
 
 
 class Project:
@@ -30,15 +30,15 @@ class Project:
         self.steps = steps_of(actions_of(compiled.graph), pipeline.select)
         self._location = compiled.graph.get("projectConfig", {}).get("defaultLocation")
 
-    def builder(self, database: Database, origin: Origin) -> Builder:
+    def builder(self, database: Database, origin: RunInfo) -> Builder:
         if database.dialect == "bigquery":
-            from towpath.databases.bigquery_session import BigQuery
-            from towpath.models.bigquery_builder import BigQueryBuilder
+            from towpath.connectors.bigquery.destination import BigQuery
+            from towpath.connectors.bigquery.model_builder import BigQueryBuilder
 
             assert isinstance(database, BigQuery)
             return BigQueryBuilder(database, origin, self._location)
-        from towpath.databases.duckdb_session import DuckDb
-        from towpath.models.duckdb_builder import DuckDbBuilder
+        from towpath.connectors.duckdb.destination import DuckDb
+        from towpath.connectors.duckdb.model_builder import DuckDbBuilder
 
         if not isinstance(database, DuckDb):
             raise ConfigError(MODELS_REFUSAL)
@@ -58,7 +58,7 @@ def compile_models(pipeline: BuildModels, date: dt.date) -> Project:
 def build(builder: Builder, step: Step) -> Outcome:
     """Run one action. A model is published only if its assertions pass."""
     # An operation may have done some of its work, and so is not tried again.
-    return builder.run(step) if step.action.kind == "operation" else persisting(lambda: builder.run(step))
+    return builder.run(step) if step.action.kind == "operation" else with_retries(lambda: builder.run(step))
 
 
 def submitted(

@@ -1,8 +1,8 @@
 from prefect import task
 
-from towpath.parsing.parser import Parser
-from towpath.planning.bundles import Bundle
-from towpath.planning.queries import QueryPlan
+from towpath.formats.parser import Parser
+from towpath.sources.files.bundles import Bundle
+from towpath.sources.whole import QueryPlan
 from towpath.tasks.common import STEP
 from towpath.tasks.handover import Handover, Parts
 from towpath.tasks.sheet_job import SheetJob

@@ -6,8 +6,8 @@ from prefect import task
 from rich import filesize
 
 from towpath.errors import TowpathError, counted
-from towpath.planning.bundles import Plan
-from towpath.planning.queries import QueryPlan
+from towpath.sources.files.bundles import Plan
+from towpath.sources.whole import QueryPlan
 from towpath.tasks.common import STEP, tell
 from towpath.tasks.files_job import FilesJob
 from towpath.tasks.job import Job

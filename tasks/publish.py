@@ -1,10 +1,10 @@
 from prefect.assets import materialize
 
-from towpath.publishing.delivery import Publishing
-from towpath.summary import Outcome
+from towpath.core.summary import Outcome
 from towpath.tasks.assets import asset_at, making
 from towpath.tasks.common import STEP
 from towpath.tasks.job import Job
+from towpath.writing.writer import Publishing
 
 
 @materialize("towpath://any", **STEP, task_run_name="publish {publication.load.target.name}")

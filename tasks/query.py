@@ -3,12 +3,12 @@ from typing import Any
 
 from prefect import task
 
-from towpath.publishing.delivery import Publishing
-from towpath.publishing.publication import Publication
-from towpath.sources.reading import Selection
+from towpath.sources.query.selection import Selection
 from towpath.tasks.common import STEP, tell
 from towpath.tasks.handover import Handover, Parts
 from towpath.tasks.query_job import QueryJob
+from towpath.writing.table_writer import Publication
+from towpath.writing.writer import Publishing
 
 
 # Never retried: its first parts may be loaded already. A run that must try again starts from its plan.
@@ -36,7 +36,7 @@ def piped(job: QueryJob, selection: Selection, publication: Publishing) -> bool:
     """Pipes the rows, if nothing needs to look at them on the way."""
     if job.filters.steps or not job.is_to_postgres or selection.snapshot.dialect != "postgres":
         return False
-    from towpath.sources.postgres_pipe import Pipe
+    from towpath.connectors.postgres.pipe import Pipe
 
     assert isinstance(publication, Publication)
     rows = Pipe(selection, job.steps.filters)

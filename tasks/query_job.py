@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING
 
 from towpath.config.copy_query import CopyQuery, bare
 from towpath.config.filters import examines
+from towpath.core.snapshot import Source
 from towpath.filters.lineage import Derivation, derivation_of
-from towpath.planning.inputs import LoadInputs, Query, load_inputs
-from towpath.planning.queries import Occasion, QueryPlanner
-from towpath.publishing.delivery import Origin
-from towpath.publishing.publication import Load
-from towpath.publishing.query_merge import QueryMerge
-from towpath.sources.base import Source
-from towpath.sources.cursor import CursorPlan
-from towpath.sources.reading import Selection, Snapshots, label_of
-from towpath.sources.statements import tables_in
-from towpath.sql import Expression
+from towpath.sources.inputs import LoadInputs, Query, load_inputs
+from towpath.sources.query.cursor import CursorPlan
+from towpath.sources.query.selection import Selection, Snapshots, label_of
+from towpath.sources.query.statements import tables_in
+from towpath.sources.whole import Occasion, QueryPlanner
 from towpath.tasks.assets import asset
 from towpath.tasks.job import Adapters, Job
 from towpath.values.names import fold
+from towpath.values.sql import Expression
+from towpath.writing.query_merge import QueryMerge
+from towpath.writing.table_writer import Load
+from towpath.writing.writer import RunInfo
 
 if TYPE_CHECKING:
-    from towpath.sources.query_tree import QueryTree
+    from towpath.sources.query.query_tree import QueryTree
 
 _COPY_OR_HASH = re.compile(r'(\w+|"[^"]+")|(md5|sha1|sha256) ?\( ?(\w+|"[^"]+") ?\)', re.IGNORECASE)
 
@@ -31,7 +31,7 @@ class QueryJob(Job):
     reads_database = True
 
     def __init__(
-        self, pipeline: CopyQuery, table: str | None, origin: Origin, adapters: Adapters, occasion: Occasion
+        self, pipeline: CopyQuery, table: str | None, origin: RunInfo, adapters: Adapters, occasion: Occasion
     ) -> None:
         super().__init__(pipeline, pipeline.timezone, origin, adapters, {"table": bare(table or "")})
         self._pipeline = pipeline
@@ -73,7 +73,7 @@ class QueryJob(Job):
     def _tree(self) -> "QueryTree | None":
         if not self._options.query:
             return None
-        from towpath.sources.query_tree import QueryTree  # which imports sqlglot
+        from towpath.sources.query.query_tree import QueryTree  # which imports sqlglot
 
         return QueryTree(self._options.query, self._query.source.kind, self._is_used)
 

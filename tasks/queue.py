@@ -1,7 +1,7 @@
 from prefect import task
 
-from towpath.planning.arrivals import Arrivals
-from towpath.stores.sqs import SqsQueue
+from towpath.connectors.s3.queue import SqsQueue
+from towpath.sources.files.arrivals import Arrivals
 from towpath.tasks.common import RETRIED
 
 

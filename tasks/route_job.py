@@ -7,23 +7,28 @@ from dataclasses import replace
 from functools import cached_property
 
 from towpath.config.route_files import RouteFiles
-from towpath.config.routing import Way
+from towpath.config.routing import RouteMatch
+from towpath.core.store import StoredObject
 from towpath.errors import DataError, TowpathError
-from towpath.parsing.layout import Reading
-from towpath.planning.uploads import UploadPlanner
-from towpath.publishing.delivery import Origin
-from towpath.publishing.publication import Load
-from towpath.publishing.record import Record
-from towpath.stores.base import StoredObject
+from towpath.formats.layout import Reading
+from towpath.sources.files.uploads import UploadPlanner
 from towpath.tasks.job import Adapters
 from towpath.tasks.store_job import StoreJob
+from towpath.writing.state_tables import LoadState
+from towpath.writing.table_writer import Load
+from towpath.writing.writer import RunInfo
 
 
 class RouteJob(StoreJob):
     pipeline: RouteFiles
 
     def __init__(
-        self, pipeline: RouteFiles, way: Way, objects: Sequence[StoredObject], origin: Origin, adapters: Adapters
+        self,
+        pipeline: RouteFiles,
+        way: RouteMatch,
+        objects: Sequence[StoredObject],
+        origin: RunInfo,
+        adapters: Adapters,
     ) -> None:
         self.route = pipeline.routes[way.route]
         self.pipeline = pipeline
@@ -62,7 +67,7 @@ class RouteJob(StoreJob):
             return isinstance(self.load, Load) and self.load.passes_checks()
         return False
 
-    def reading(self, record: Record) -> Reading:
+    def reading(self, record: LoadState) -> Reading:
         route, pipeline = self.route, self.pipeline
         format = route.format or pipeline.format
         return Reading(

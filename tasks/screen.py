@@ -1,12 +1,12 @@
 from prefect import task
 
+from towpath.core.store import StoredObject, fetch
 from towpath.errors import DataError
-from towpath.parsing.parser import Parser
-from towpath.planning.bundles import Plan
-from towpath.scratch import scratch_folder
-from towpath.stores.base import StoredObject, fetch
+from towpath.formats.parser import Parser
+from towpath.sources.files.bundles import Plan
 from towpath.tasks.common import STEP
 from towpath.tasks.route_job import RouteJob
+from towpath.util.scratch import scratch_folder
 
 
 @task(**STEP, task_run_name="screen {job}")

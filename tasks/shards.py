@@ -10,14 +10,14 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.states import Cancelling
 
-from towpath import stopping
 from towpath.config.deployments import SHARD_FLOW
 from towpath.errors import DataError, StalePlanError, TowpathError
-from towpath.planning.bundles import Plan
-from towpath.publishing.publication import Load
-from towpath.publishing.shards import Sharing, sweep
+from towpath.sources.files.bundles import Plan
 from towpath.tasks.common import STEP, tell
 from towpath.tasks.files_job import FilesJob
+from towpath.util import stopping
+from towpath.writing.shards import Sharing, sweep
+from towpath.writing.table_writer import Load
 
 STALE = "The plan is out of date."
 TRIES = 3

@@ -5,20 +5,20 @@ from functools import cached_property
 
 from towpath.config.load_sheet import LoadSheet
 from towpath.config.templates import filled
-from towpath.parsing.layout import Reading
-from towpath.parsing.parser import Parser
-from towpath.parts import Part
-from towpath.planning.inputs import Query, load_inputs
-from towpath.planning.queries import Occasion, QueryPlanner
-from towpath.publishing.delivery import Origin
-from towpath.publishing.record import Record
+from towpath.core.batch import Batch
+from towpath.formats.layout import Reading
+from towpath.formats.parser import Parser
+from towpath.sources.inputs import Query, load_inputs
+from towpath.sources.whole import Occasion, QueryPlanner
 from towpath.tasks.assets import asset
 from towpath.tasks.job import Adapters, Job
 from towpath.values.names import fold
+from towpath.writing.state_tables import LoadState
+from towpath.writing.writer import RunInfo
 
 
 class SheetJob(Job):
-    def __init__(self, pipeline: LoadSheet, origin: Origin, adapters: Adapters, occasion: Occasion) -> None:
+    def __init__(self, pipeline: LoadSheet, origin: RunInfo, adapters: Adapters, occasion: Occasion) -> None:
         super().__init__(pipeline, pipeline.timezone, origin, adapters)
         self.tab = filled(pipeline.source.tab, origin.date)
         self._pipeline = pipeline
@@ -38,14 +38,14 @@ class SheetJob(Job):
     def try_refresh(self) -> None:
         self.planner.try_refresh()
 
-    def reading(self, record: Record) -> Reading:
+    def reading(self, record: LoadState) -> Reading:
         pipeline = self._pipeline
         format, within = pipeline.format.model_copy(update={"type": "xlsx"}), pipeline.source.positions
         return Reading(
             format, pipeline.columns, pipeline.filters, pipeline.timezone, record.open_columns, within, record.holds_nul
         )
 
-    def parts(self, reading: Reading) -> Generator[Part, None, None]:
+    def parts(self, reading: Reading) -> Generator[Batch, None, None]:
         name = self._pipeline.source.workbook
         yield from Parser(reading).parts_of(
             f"{name}, tab {self.tab}", self.adapters.workbook(name).reader(self.tab, reading)

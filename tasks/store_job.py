@@ -2,7 +2,7 @@
 
 from towpath.config.load_files import LoadFiles
 from towpath.config.route_files import RouteFiles
-from towpath.stores.base import Store
+from towpath.core.store import Store
 from towpath.tasks.assets import asset
 from towpath.tasks.job import Job
 

@@ -150,7 +150,7 @@ def excel(tmp_path):
 
 @pytest.fixture
 def google(google_key, monkeypatch):
-    monkeypatch.setattr("towpath.sheets.google_api.BACK_OFF_SECONDS", (0, 0))
+    monkeypatch.setattr("towpath.connectors.gsheets.api.BACK_OFF_SECONDS", (0, 0))
     with answering(server := Sheets()) as url:
         yield workbooks.Google(server, url, google_key)
     assert not server.invalid

@@ -4,7 +4,7 @@ import duckdb
 import pytest
 from sqlalchemy import make_url
 
-from towpath.sources.sqlalchemy_source import SqlAlchemySource
+from towpath.connectors.sqlalchemy.source import SqlAlchemySource
 
 DAY = ("--date", "2026-01-05")
 REGIONS = "SELECT * FROM (VALUES ('eu'), ('us')) AS t(region)"

@@ -80,17 +80,17 @@ def test_a_share_is_of_each_file_when_files_are_routed(project, warehouse):
 
 def test_shards_are_judged_together_and_their_notes_arrive(project, warehouse, monkeypatch):
     from towpath.flows.stage_shard import stage_shard
-    from towpath.publishing.delivery import Origin
-    from towpath.publishing.shards import Sharing
     from towpath.tasks.files_job import FilesJob
     from towpath.tasks.job import Adapters
+    from towpath.writing.shards import Sharing
+    from towpath.writing.writer import RunInfo
 
     project.pipeline(shards=2, format={"type": "jsonl", "max_bad_rows": "1%"})
     project.write("landing/a.jsonl", '{"id": 1}\n' + "x" * 1_500)
     project.write("landing/b.jsonl", '{"id": 1, "v": 1}\n' * 98)
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
     pipeline = read_pipeline(project.folder / "deployments/job.yaml")
-    job = FilesJob(pipeline, Origin("job", "parent", dt.date.today()), Adapters())
+    job = FilesJob(pipeline, RunInfo("job", "parent", dt.date.today()), Adapters())
     planned = job.planner.plan(project.folder, print)
     (sharing := Sharing(job.load, planned.objects, 2)).hand_out()
     assert len(sharing.shares) == 2

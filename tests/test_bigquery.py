@@ -112,7 +112,7 @@ def test_a_users_script_that_failed_in_passing_is_not_run_again(project, warehou
 
 
 def test_a_new_incremental_is_not_added_to_by_a_retry(project, warehouse, monkeypatch):
-    monkeypatch.setattr("towpath.databases.bigquery_jobs.BACK_OFF_SECONDS", ())
+    monkeypatch.setattr("towpath.connectors.bigquery.jobs.BACK_OFF_SECONDS", ())
     project.models(t='config { type: "incremental" }\nSELECT 1 AS n')
     warehouse.proxy.fault = once(
         lambda request: is_commit(request) and warehouse.columns() and "INSERT" in sql_of(request),

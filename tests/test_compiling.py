@@ -7,9 +7,9 @@ import pytest
 
 from support.project import ROOT
 from support.web import answering
-from towpath.models import compiling
-from towpath.models.packages import installed
-from towpath.models.scripts import fits_a_transaction, statements
+from towpath.dataform import compiling
+from towpath.dataform.packages import installed
+from towpath.dataform.scripts import fits_a_transaction, statements
 
 
 def compiled(project, *flags):

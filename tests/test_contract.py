@@ -196,15 +196,15 @@ def test_full_refresh_rebuilds_rows_and_record(project, warehouse):
 
 
 def test_a_plan_that_a_rival_overtook_cannot_commit(project, warehouse, monkeypatch):
-    from towpath.publishing.delivery import Origin
     from towpath.tasks.job import Adapters, Job
+    from towpath.writing.writer import RunInfo
 
     project.pipeline("append")
     project.land(a="1,a")
     project.run()
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
     slower = Job(
-        read_pipeline(project.folder / "deployments/job.yaml"), "UTC", Origin("job", "slower", dt.date.min), Adapters()
+        read_pipeline(project.folder / "deployments/job.yaml"), "UTC", RunInfo("job", "slower", dt.date.min), Adapters()
     )
     planned = slower.load.read_record()
     project.land(b="2,b")

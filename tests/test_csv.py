@@ -10,7 +10,7 @@ import pytest
 
 from support.reading import parts_of, refusal, rejected_lines, rows_of
 from towpath.errors import DataError
-from towpath.parsing import streams
+from towpath.formats import streams
 
 CLEAN = "id,v\n1,é\n2,b\n"
 ROWS = [(1, "é"), (2, "b")]

@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 from support import servers, warehouses
-from towpath.sources.query_tree import QueryTree
+from towpath.sources.query.query_tree import QueryTree
 
 SOURCES = pytest.mark.parametrize("origin", ["postgres", "mariadb", "duckdb", "redshift"], indirect=True)
 MERGE = ("merge", {"key": "id", "new_columns": "add"})

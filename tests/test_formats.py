@@ -12,7 +12,7 @@ import pytest
 
 from support.reading import ID_AND_TEXT, parquet_of, parts_of, refusal, rejected_lines, rows_of, workbook_of
 from towpath.errors import DataError
-from towpath.parsing import streams
+from towpath.formats import streams
 
 ID_AND_OPTIONAL_TEXT = {"id": "integer", "v": {"type": "string", "optional": True}}
 

@@ -23,7 +23,7 @@ def _report(project, warehouse, google, monkeypatch):
 @pytest.mark.parametrize("request_bytes", [250, 2_000_000])
 @pytest.mark.parametrize("fault", ["refused", "lost reply", "outage"])
 def test_a_fault_at_any_request_leaves_the_tab_wholly_old_or_new(project, google, monkeypatch, request_bytes, fault):
-    monkeypatch.setattr("towpath.sheets.google_writer.REQUEST_BYTES", request_bytes)
+    monkeypatch.setattr("towpath.connectors.gsheets.writer.REQUEST_BYTES", request_bytes)
     server, seen = google.server, []
     project.run()
     count = len(server.requests)
@@ -59,7 +59,7 @@ def test_a_rate_limit_is_waited_out_but_not_for_ever(project, google):
 
 
 def test_a_colleagues_filter_stays_and_stops_no_large_write(project, google, monkeypatch):
-    monkeypatch.setattr("towpath.sheets.google_writer.REQUEST_BYTES", 250)
+    monkeypatch.setattr("towpath.connectors.gsheets.writer.REQUEST_BYTES", 250)
     tab = google.server.tab("Report")
     hiding = {"range": {"sheetId": tab.id}, "filterSpecs": [{"filterCriteria": {"hiddenValues": ["old"]}}]}
     tab.filter = hiding | {"sortSpecs": [{"sortOrder": "DESCENDING"}]}

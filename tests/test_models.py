@@ -8,11 +8,11 @@ import pytest
 from support.project import ROOT
 from towpath.cli import samples
 from towpath.config.build_models import BuildModels
-from towpath.databases.duckdb_file import DuckDbFile
-from towpath.databases.duckdb_session import DuckDb
+from towpath.connectors.duckdb.destination import DuckDb
+from towpath.connectors.duckdb.file import DuckDbFile
 from towpath.errors import DataError
-from towpath.publishing.delivery import Origin
 from towpath.tasks.models import Project
+from towpath.writing.writer import RunInfo
 
 BOTH = pytest.mark.destinations("duckdb", "bigquery")
 GUARDED = 'config { type: "%s", assertions: { nonNull: ["v"], uniqueKey: ["id"] } %s }\n'
@@ -251,7 +251,7 @@ def test_a_retry_rebuilds_what_it_can_and_appends_nothing_twice(project, warehou
         project.models(**definitions)
         pipeline = BuildModels(name="job", flow="build-models", project="models", database="warehouse")
         compiled = Project(pipeline, today := dt.date.today())
-        builder = compiled.builder(DuckDb(DuckDbFile(warehouse.path)), Origin("job", "one-run", today))
+        builder = compiled.builder(DuckDb(DuckDbFile(warehouse.path)), RunInfo("job", "one-run", today))
         for step in compiled.steps:
             builder.run(step)
 

@@ -261,7 +261,7 @@ class Deliveries(Month):
 @pytest.mark.heavy
 @pytest.mark.destinations("duckdb", "postgres")
 def test_a_table_that_a_cursor_follows(project, origin, seed, monkeypatch):
-    monkeypatch.setattr("towpath.sources.transactions.LINGER_SECONDS", 0.01)
+    monkeypatch.setattr("towpath.core.transactions.LINGER_SECONDS", 0.01)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     with ExitStack() as stack:
         Orders(project, origin, seed + 100 * hasattr(project.warehouse, "port"), stack).play()

@@ -16,8 +16,8 @@ from support import warehouses
 from support.servers import PASSWORD, wait_until
 from support.web import PrefectApi
 from towpath.config.files import read_pipeline
-from towpath.parts import Part
-from towpath.publishing.delivery import Origin
+from towpath.core.batch import Batch
+from towpath.writing.writer import RunInfo
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def job_of(project, monkeypatch):
     def make(run_id, name="job"):
         monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
         pipeline = read_pipeline(project.folder / f"deployments/{name}.yaml")
-        return FilesJob(pipeline, Origin(name, str(run_id), dt.date.today()), Adapters())
+        return FilesJob(pipeline, RunInfo(name, str(run_id), dt.date.today()), Adapters())
 
     return make
 
@@ -46,7 +46,7 @@ def job_of(project, monkeypatch):
 def loading(job, id):
     """A load of one row, which is under way during the block."""
     with job.begin(job.load.read_record()) as publication:
-        publication.stage(Part(pa.table({"id": [id], "v": ["a"]}), np.arange(1), lambda _: "A row", read=1))
+        publication.stage(Batch(pa.table({"id": [id], "v": ["a"]}), np.arange(1), lambda _: "A row", read=1))
         yield
         publication.publish()
 
@@ -57,7 +57,7 @@ def test_fourteen_runs_that_wait_at_one_table_all_load(project, warehouse, job_o
     from prefect import flow, task
     from prefect.task_runners import ThreadPoolTaskRunner
 
-    from towpath.tasks.common import STEP, persisting
+    from towpath.tasks.common import STEP, with_retries
 
     project.pipeline("append")
     jobs, tries = [job_of(number) for number in range(14)], []
@@ -70,7 +70,7 @@ def test_fourteen_runs_that_wait_at_one_table_all_load(project, warehouse, job_o
 
     @task(**STEP)
     def load(number):
-        persisting(lambda: attempt(number))
+        with_retries(lambda: attempt(number))
 
     @flow(task_runner=ThreadPoolTaskRunner(len(jobs)))
     def crowd():
@@ -143,7 +143,7 @@ def test_a_publication_of_all_tables_does_not_stop_the_second_load(project, new_
 
 @pytest.mark.destinations("duckdb", "postgres")
 def test_only_the_staging_of_a_parent_that_has_ended_is_swept(project, warehouse, prefect_api, job_of):
-    from towpath.publishing.shards import Sharing
+    from towpath.writing.shards import Sharing
 
     project.pipeline(shards=2)
     project.land(a="1,a", b="2,b")

@@ -17,7 +17,7 @@ def test_a_streak_of_failures_is_one_message_a_reminder_and_a_recovery(project, 
     project.pipeline(alert="alerts")
     slack.replies = [(404, b"no_service")]  # so the first is not delivered
     assert [deployment.run() for _ in range(3)] == ["Failed"] * 3
-    monkeypatch.setattr("towpath.flows.slack_thread.REMINDER_SECONDS", 0)
+    monkeypatch.setattr("towpath.flows.runtime.slack_thread.REMINDER_SECONDS", 0)
     deployment.run()
     project.land(a="1,a")
     assert [deployment.run() for _ in range(2)] == ["Completed"] * 2
@@ -130,17 +130,17 @@ def test_connect_names_the_missing_permission(project, warehouse):
 @pytest.mark.destinations
 def test_shards_stage_and_only_the_parent_publishes(project, warehouse, monkeypatch):
     from towpath.flows.stage_shard import stage_shard
-    from towpath.publishing.delivery import Origin
-    from towpath.publishing.shards import Sharing
     from towpath.tasks.files_job import FilesJob
     from towpath.tasks.job import Adapters
+    from towpath.writing.shards import Sharing
+    from towpath.writing.writer import RunInfo
 
     columns = [*ID_AND_TEXT[:1], {"name": "v", "type": "json"}]
     project.pipeline("merge", {"key": "id"}, columns=columns, shards=2, format={"max_bad_rows": 1})
     project.land(a="1,1\n2,1\nx,1", b="2,22\n3,22")
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
     job = FilesJob(
-        read_pipeline(project.folder / "deployments/job.yaml"), Origin("job", "parent", dt.date.today()), Adapters()
+        read_pipeline(project.folder / "deployments/job.yaml"), RunInfo("job", "parent", dt.date.today()), Adapters()
     )
     planned = job.planner.plan(project.folder, print)
     (sharing := Sharing(job.load, planned.objects, 2)).hand_out()
@@ -182,7 +182,7 @@ def test_every_field_of_the_forms_is_described():
 def test_only_overdue_scheduled_runs_of_an_undated_pipeline_are_dropped(project, deployment):
     from prefect.client.schemas.objects import FlowRun
 
-    from towpath.flows.server import cancel_overdue
+    from towpath.flows.runtime.server import cancel_overdue
 
     api, now = deployment.api, dt.datetime.now(dt.UTC)
     api.post(f"/deployments/{deployment.id}/schedules", json=[{"schedule": {"cron": "0 0 * * *"}, "active": True}])

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from towpath.config.files import read_pipeline
-from towpath.planning import bundles as planning
+from towpath.sources.files import bundles as planning
 
 
 @pytest.mark.parametrize(

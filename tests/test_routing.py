@@ -191,7 +191,7 @@ def test_preview_says_which_table_a_key_reaches(project):
 
 
 def test_many_files_that_fail_a_check_do_not_keep_a_good_one_out(project, warehouse, monkeypatch):
-    monkeypatch.setattr("towpath.flows.sifting.MOST_FAILURES_IN_A_ROW", 2)
+    monkeypatch.setattr("towpath.flows.runtime.isolate_bad_files.MOST_FAILURES_IN_A_ROW", 2)
     route(project, source={"store": "landing"}, checks={"row_conditions": "id > 0"})
     for at in range(5):
         project.write(f"landing/t/{at}", f"{at - 3},x\n")

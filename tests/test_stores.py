@@ -7,11 +7,11 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
 
 from support.web import answering
+from towpath.connectors.gcs.store import GcsStore
+from towpath.connectors.local.store import LocalStore
+from towpath.connectors.s3.store import S3Store
+from towpath.core.store import fetch, matching
 from towpath.errors import StalePlanError
-from towpath.stores.base import fetch, matching
-from towpath.stores.gcs import GcsStore
-from towpath.stores.local import LocalStore
-from towpath.stores.s3 import S3Store
 
 AWS = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy", "region_name": "us-east-1"}
 

@@ -3,8 +3,8 @@
 import duckdb
 import pytest
 
+from towpath.dataform.translation import Translator
 from towpath.errors import DataError
-from towpath.models.translation import Translator
 
 MEANINGS = {
     "1 / 0": "an error",

@@ -11,11 +11,11 @@ from pyarrow import parquet
 
 from towpath.config.filters import Filter
 from towpath.config.reading import Column, Format
+from towpath.connectors.local.store import LocalStore
+from towpath.core.store import fetch, matching
 from towpath.errors import DataError
-from towpath.parsing.layout import Reading
-from towpath.parsing.parser import Parser
-from towpath.stores.base import fetch, matching
-from towpath.stores.local import LocalStore
+from towpath.formats.layout import Reading
+from towpath.formats.parser import Parser
 
 ID_AND_TEXT = {"id": "integer", "v": "string"}
 

@@ -35,7 +35,7 @@ def main(options: Namespace) -> int:
 
 def _look_further(pipeline: AnyPipeline, options: Namespace) -> None:
     if options.models and isinstance(pipeline, BuildModels):
-        from towpath.models.compiling import compile_project
+        from towpath.dataform.compiling import compile_project
 
         compile_project(Path(pipeline.project), pipeline.vars, pipeline.core_version)
     if options.connect:

@@ -10,27 +10,27 @@ from towpath.blocks.kinds import kind_of
 from towpath.cli.refusals import check_destination
 from towpath.config.build_models import BuildModels
 from towpath.config.copy_query import CopyQuery
-from towpath.config.destinations import FileDestination, TabDestination, TableDestination
+from towpath.config.destinations import FileOptions, TableOptions, TabOptions
 from towpath.config.files import AnyPipeline
 from towpath.config.load_files import LoadFiles
 from towpath.config.load_sheet import LoadSheet
 from towpath.config.route_files import RouteFiles
 from towpath.config.templates import filled
-from towpath.planning.queries import Occasion
-from towpath.publishing.delivery import Origin
-from towpath.publishing.publication import Load
-from towpath.publishing.rehearsal import rehearse
-from towpath.scratch import scratch_folder
-from towpath.sources.reading import Snapshots
-from towpath.stores.base import Store, fixed_start
+from towpath.core.store import Store, fixed_start
+from towpath.sources.query.selection import Snapshots
+from towpath.sources.whole import Occasion
 from towpath.tasks.job import Adapters, Job
 from towpath.tasks.jobs import ANY, jobs_of
 from towpath.tasks.query_job import QueryJob
 from towpath.tasks.sheet_job import SheetJob
+from towpath.util.scratch import scratch_folder
+from towpath.writing.permission_check import check_permissions
+from towpath.writing.table_writer import Load
+from towpath.writing.writer import RunInfo
 
 
 def connect(pipeline: AnyPipeline) -> None:
-    origin, adapters = Origin(pipeline.name, "", pipeline.date_at(None)), Adapters()
+    origin, adapters = RunInfo(pipeline.name, "", pipeline.date_at(None)), Adapters()
     _try_source(pipeline, origin, adapters)
     for job in jobs_of(pipeline, origin, adapters):
         _ = job.filters  # which reads their secrets and imports their code
@@ -39,7 +39,7 @@ def connect(pipeline: AnyPipeline) -> None:
         resolve.slack(pipeline.alert_block)
 
 
-def _try_source(pipeline: AnyPipeline, origin: Origin, adapters: Adapters) -> None:
+def _try_source(pipeline: AnyPipeline, origin: RunInfo, adapters: Adapters) -> None:
     match pipeline:
         case LoadFiles() | RouteFiles():
             _try_reading(adapters.store(pipeline.source.store), filled(pipeline.source.path, origin.date))
@@ -63,7 +63,7 @@ def _try_source(pipeline: AnyPipeline, origin: Origin, adapters: Adapters) -> No
             builder = project.builder(database, origin)
             for step in {each.action.target["schema"]: each for each in project.steps}.values():
                 target = builder.target(step.action)
-                rehearse(database, replace(target, name=f"{step.action.target['schema']}.towpath_check"))
+                check_permissions(database, replace(target, name=f"{step.action.target['schema']}.towpath_check"))
 
 
 def _try_reading(store: Store, path: str) -> None:
@@ -74,13 +74,13 @@ def _try_reading(store: Store, path: str) -> None:
 
 def _try_destination(job: Job) -> None:
     match job.steps.destination:
-        case TabDestination(workbook=name):
+        case TabOptions(workbook=name):
             job.adapters.workbook(name).check()
-        case FileDestination(store=name):
+        case FileOptions(store=name):
             store, key = job.adapters.store(name), job.target.name[: job.target.name.rfind("/") + 1] + ".towpath-check"
             with store.writing(key):
                 pass
             store.delete(key)
-        case TableDestination():
+        case TableOptions():
             assert isinstance(job.load, Load)
-            rehearse(job.load.database, job.target, may_create=ANY not in job.target.name.split("."))
+            check_permissions(job.load.database, job.target, may_create=ANY not in job.target.name.split("."))

@@ -25,7 +25,7 @@ from towpath.cli.run import run
 from towpath.cli.setup import set_up
 from towpath.cli.show import show_rows
 from towpath.config.files import find_pipeline, read_pipeline
-from towpath.databases.duckdb_file import DuckDbFile
+from towpath.connectors.duckdb.file import DuckDbFile
 from towpath.errors import ConfigError, DataError
 
 _MARKER = ".towpath-demo"

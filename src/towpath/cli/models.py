@@ -5,10 +5,10 @@ import sys
 from argparse import Namespace
 from collections import Counter
 
+from towpath.dataform.actions import actions_of
+from towpath.dataform.compiling import compile_project
+from towpath.dataform.picture import mermaid, svg
 from towpath.errors import ConfigError, DataError, counted
-from towpath.models.actions import actions_of
-from towpath.models.compiling import compile_project
-from towpath.models.picture import mermaid, svg
 
 
 def main(options: Namespace) -> int:
@@ -36,7 +36,7 @@ def main(options: Namespace) -> int:
 
 
 def _test(tests: list[dict[str, str]]) -> int:
-    from towpath.models.unit_tests import failure_of
+    from towpath.dataform.unit_tests import failure_of
 
     failures = [failure_of(test) for test in tests]
     for test, failure in zip(tests, failures, strict=True):

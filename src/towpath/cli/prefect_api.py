@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
 from typing import Any
 
-from towpath.abandoning import if_abandoned
 from towpath.errors import DataError
+from towpath.util.exit_hooks import on_forced_exit
 
 _START_SECONDS = 120
 _TEMPORARY = {
@@ -99,7 +99,7 @@ def _temporary_server(with_ui: bool) -> Iterator[str]:
                 preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]),
             )
             stack.callback(stop, server)
-            stack.enter_context(if_abandoned(lambda: stop(server)))
+            stack.enter_context(on_forced_exit(lambda: stop(server)))
             deadline = time.monotonic() + _START_SECONDS
             while not _listening(port):
                 if server.poll() is not None or time.monotonic() > deadline:

@@ -16,24 +16,24 @@ from towpath.config.load_sheet import LoadSheet
 from towpath.config.reading import bad_rows_allowed
 from towpath.config.route_files import RouteFiles
 from towpath.config.routing import Router
+from towpath.core.batch import Batch
+from towpath.core.store import StoredObject, fetch, matching, selector
 from towpath.errors import ConfigError, DataError, counted, listed
-from towpath.parsing.layout import Reading
-from towpath.parsing.parser import Parser
-from towpath.parts import Part
-from towpath.planning.arrivals import Arrivals
-from towpath.planning.files import source_objects
-from towpath.planning.queries import Occasion
-from towpath.publishing.delivery import Origin
-from towpath.publishing.record import Record
-from towpath.scratch import scratch_folder
-from towpath.sources.reading import Snapshots
-from towpath.stores.base import StoredObject, fetch, matching, selector
+from towpath.formats.layout import Reading
+from towpath.formats.parser import Parser
+from towpath.sources.files.arrivals import Arrivals
+from towpath.sources.files.source import source_objects
+from towpath.sources.query.selection import Snapshots
+from towpath.sources.whole import Occasion
 from towpath.tasks.files_job import FilesJob
 from towpath.tasks.job import Adapters, Job
 from towpath.tasks.models import Project
 from towpath.tasks.query_job import QueryJob
 from towpath.tasks.route_job import RouteJob
 from towpath.tasks.sheet_job import SheetJob
+from towpath.util.scratch import scratch_folder
+from towpath.writing.state_tables import LoadState
+from towpath.writing.writer import RunInfo
 
 _MOST_BAD_ROWS = 100_000
 _MOST_FILES = 20
@@ -43,7 +43,7 @@ def main(options: Namespace) -> int:
     pipeline = read_pipeline(find_pipeline(options.pipeline))
     if options.key is not None:
         return _explain(pipeline, options.key)
-    origin, adapters = Origin(pipeline.name, "", options.date or pipeline.date_at(None)), Adapters()
+    origin, adapters = RunInfo(pipeline.name, "", options.date or pipeline.date_at(None)), Adapters()
     with source_of_blocks():
         match pipeline:
             case LoadFiles():
@@ -77,7 +77,7 @@ def main(options: Namespace) -> int:
     return 0
 
 
-def _show(job: Job, part: Part, most: int, max_bad_rows: int | str = 0, is_all: bool = False) -> None:
+def _show(job: Job, part: Batch, most: int, max_bad_rows: int | str = 0, is_all: bool = False) -> None:
     """A share of bad rows is judged only if the part `is_all` the rows that the share is of."""
     rows = job.filters.apply(part).rows
     print(
@@ -102,7 +102,7 @@ def _some(found: list[StoredObject], place: str) -> list[StoredObject]:
 
 def _lenient(job: FilesJob | RouteJob | SheetJob) -> Reading:
     """The destination is asked only when the pipeline does not give the columns."""
-    reading = job.reading(Record())
+    reading = job.reading(LoadState())
     reading = reading if reading.columns else job.reading(job.load.read_record(()))
     return replace(reading, format=reading.format.model_copy(update={"max_bad_rows": _MOST_BAD_ROWS}))
 
@@ -116,7 +116,7 @@ def _show_files(job: FilesJob | RouteJob, found: list[StoredObject], most: int) 
                 part = next(parts)
             if part.read or each is found[:_MOST_FILES][-1]:
                 is_all = part.last and (len(found) == 1 or isinstance(job, RouteJob))
-                _show(job, part, most, job.reading(Record()).format.max_bad_rows, is_all)
+                _show(job, part, most, job.reading(LoadState()).format.max_bad_rows, is_all)
                 return
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from towpath.blocks.kinds import MODELS_ENGINES, MODELS_REFUSAL, Kind, check_loadable
 from towpath.config.build_models import BuildModels
 from towpath.config.copy_query import CopyQuery
-from towpath.config.destinations import FileDestination, TabDestination, TableDestination
+from towpath.config.destinations import FileOptions, TableOptions, TabOptions
 from towpath.config.files import AnyPipeline
 from towpath.config.filters import Filter, columns_after
 from towpath.config.load_files import LoadFiles
@@ -15,12 +15,12 @@ from towpath.config.load_sheet import LoadSheet
 from towpath.config.pipelines import Steps
 from towpath.config.route_files import RouteFiles
 from towpath.config.templates import filled, placeholders
-from towpath.databases.names import check_bigquery_column, check_bigquery_dataset, check_length
+from towpath.connectors.names import check_bigquery_column, check_bigquery_dataset, check_length
+from towpath.core.store import selector
 from towpath.errors import ConfigError, DataError
-from towpath.sources.statements import one_select
-from towpath.sql import Expression
-from towpath.stores.base import selector
+from towpath.sources.query.statements import one_select
 from towpath.values.names import fold
+from towpath.values.sql import Expression
 
 KindOf = Callable[[str, str], Kind]  # from a block's name and role
 UNKNOWN = Kind("", None)
@@ -89,17 +89,17 @@ def check_destination(steps: Steps, read: Sequence[str], kind_of: KindOf, date: 
     except ValueError as error:
         raise ConfigError(str(error)) from None
     match destination:
-        case TableDestination():
+        case TableOptions():
             check_loadable(destination.database, kind := kind_of(destination.database, "database"))
             if kind.engine:
                 _check_table(steps, names, columns or _named_by(steps.filters), kind.engine, date)
-        case TabDestination():
+        case TabOptions():
             _check_tab(destination, names, columns or [], kind_of(destination.workbook, "workbook"))
-        case FileDestination():
+        case FileOptions():
             kind_of(destination.store, "store")
     # A table may have more columns than are loaded, so only a file's or a tab's are all known.
-    if columns and steps.checks.query_the_table and not isinstance(destination, TableDestination):
-        from towpath.publishing.checks import violations
+    if columns and steps.checks.query_the_table and not isinstance(destination, TableOptions):
+        from towpath.writing.checks import violations
 
         with _as_the_pipelines_fault():
             list(violations(steps.checks, names[0], "t", dict.fromkeys(columns, "c"), "duckdb", date))
@@ -131,11 +131,11 @@ def _check_table(steps: Steps, tables: Sequence[str], columns: Sequence[str], en
         condition.sql(_DIALECTS[engine], dict.fromkeys(condition.columns, "c"), date)
 
 
-def _check_tab(destination: TabDestination, tabs: Sequence[str], columns: Sequence[str], kind: Kind) -> None:
+def _check_tab(destination: TabOptions, tabs: Sequence[str], columns: Sequence[str], kind: Kind) -> None:
     if destination.positions and len(columns) > len(destination.positions):
         raise ConfigError(f"`destination.range` is {destination.range}, which has no room for {len(columns)} columns.")
     if kind.slug == "excel-workbook":
-        from towpath.sheets.workbook import check_tab_name
+        from towpath.connectors.excel.workbook import check_tab_name
 
         with _as_the_pipelines_fault():
             for tab in tabs:

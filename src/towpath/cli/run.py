@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pkgutil import resolve_name
 
-from towpath.abandoning import if_abandoned
 from towpath.cli.prefect_api import prefect_api
 from towpath.config.files import AnyPipeline, entrypoint, find_pipeline, read_pipeline
-from towpath.summary import RunFailedError, Summary
+from towpath.core.summary import RunFailedError, Summary
+from towpath.util.exit_hooks import on_forced_exit
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def main(options: Namespace) -> int:
         pipeline = read_pipeline(find_pipeline(options.pipeline))
         if not any(step.python for steps in pipeline.every_steps for step in steps.filters):
             _spare_pandas()
-        with prefect_api(), if_abandoned(report), redirect_stdout(sys.stderr):  # a Python filter may print
+        with prefect_api(), on_forced_exit(report), redirect_stdout(sys.stderr):  # a Python filter may print
             summary, status = run(pipeline, options.date, options.full_refresh)
     finally:
         report()

@@ -13,8 +13,8 @@ from towpath.cli.show import show_notes, show_table
 from towpath.config.files import AnyPipeline, chosen_files, read_pipeline
 from towpath.config.route_files import RouteFiles
 from towpath.config.tags import TRIAL
+from towpath.core.summary import COUNTS
 from towpath.errors import TowpathError, counted
-from towpath.summary import COUNTS
 
 _GRACE = dt.timedelta(minutes=5)
 _OF_PIPELINE = ["last run", "last success", "late by", "waiting"]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from towpath.config.deployments import STARTING_SECONDS, TAG, alert_tag
-from towpath.slack import LIGHTS, News
+from towpath.flows.runtime.slack import LIGHTS, News
 
 HANDLED = "towpath.alert.handled"
 SILENT_SECONDS = 600  # over three of Prefect's heartbeats

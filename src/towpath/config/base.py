@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from towpath.errors import ConfigError, nearest
-from towpath.sql import Expression
+from towpath.values.sql import Expression
 
 
 class Model(BaseModel):

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import field_validator, model_validator
 
 from towpath.config.base import BlockName, Model, Name, Names
-from towpath.config.destinations import TableDestination, table_name
+from towpath.config.destinations import TableOptions, table_name
 from towpath.config.pipelines import Pipeline, Steps
 from towpath.config.spans import span
 from towpath.config.templates import placeholders
@@ -17,7 +17,7 @@ def bare(table: str) -> str:
     return table.rpartition(".")[2]
 
 
-class QuerySource(Model):
+class QuerySourceOptions(Model):
     """What to read. Give one of `query`, `table` and `tables`."""
 
     database: BlockName
@@ -61,7 +61,7 @@ class QuerySource(Model):
 class _Query(Pipeline):
     flow: Literal["copy-query"] = "copy-query"
     """The flow that runs this pipeline."""
-    source: QuerySource
+    source: QuerySourceOptions
     """What to read."""
 
 
@@ -76,7 +76,7 @@ class CopyQuery(Steps, _Query):
             raise ValueError("with `source.tables`, the destination's name needs `{table}`")
         if source.cursor and destination.mode != "merge":
             raise ValueError("`source.cursor` reads some rows again, so it needs a table with `mode: merge`")
-        if isinstance(destination, TableDestination) and "table" in placeholders(destination.table):
+        if isinstance(destination, TableOptions) and "table" in placeholders(destination.table):
             for table in filter(None, source.each_table):
                 table_name(f"schema.{bare(table)}")
         return self

@@ -51,7 +51,7 @@ class Checks(Model):
         return bool(self.non_null or self.unique_key or self.row_conditions)
 
 
-class TableDestination(Model):
+class TableOptions(Model):
     """A database table."""
 
     database: BlockName
@@ -113,7 +113,7 @@ class TableDestination(Model):
                     )
 
 
-class WholeDestination(Model):
+class WholeOptions(Model):
     """Replaced whole by every run. It keeps no record."""
 
     allow_empty: bool = False
@@ -128,7 +128,7 @@ class WholeDestination(Model):
         """Any will do."""
 
 
-class FileDestination(WholeDestination):
+class FileOptions(WholeOptions):
     """A file in a folder or bucket."""
 
     store: BlockName
@@ -165,7 +165,7 @@ class FileDestination(WholeDestination):
         return [ending.lower() for ending in _FILE_NAME.findall(self.path)[0] if ending]
 
 
-class TabDestination(Tab, WholeDestination):
+class TabOptions(Tab, WholeOptions):
     """A spreadsheet's tab. It is created if it is missing."""
 
     @property
@@ -180,9 +180,9 @@ def _shape(given: Any) -> str:
     return "<tab>" if keys & {"workbook", "tab"} else "<file>" if keys & {"store", "path"} else "<table>"
 
 
-Destination = Annotated[
-    Annotated[TableDestination, Tag("<table>")]
-    | Annotated[TabDestination, Tag("<tab>")]
-    | Annotated[FileDestination, Tag("<file>")],
+DestinationOptions = Annotated[
+    Annotated[TableOptions, Tag("<table>")]
+    | Annotated[TabOptions, Tag("<tab>")]
+    | Annotated[FileOptions, Tag("<file>")],
     Discriminator(_shape),
 ]

@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from towpath.config.base import BlockName, Model, Name, Names, Sql
 from towpath.errors import nearest
-from towpath.sql import Expression
 from towpath.values.names import fold, repeated
+from towpath.values.sql import Expression
 
 
 class Hash(Model):

@@ -6,14 +6,14 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from towpath.config.base import BlockName, Model, Name, StorePath
-from towpath.config.destinations import TableDestination
+from towpath.config.destinations import TableOptions
 from towpath.config.pipelines import Pipeline, Steps
 from towpath.config.reading import Column, Format
 from towpath.config.spans import Span
 from towpath.config.templates import only_known, placeholders
 
 
-class FileSource(Model):
+class FileSourceOptions(Model):
     """Where the files are."""
 
     store: BlockName
@@ -35,7 +35,7 @@ class FileSource(Model):
 class _Files(Pipeline):
     flow: Literal["load-files"] = "load-files"
     """The flow that runs this pipeline."""
-    source: FileSource
+    source: FileSourceOptions
     """The files to load."""
     format: Format = Format()
     """How they are written."""
@@ -54,7 +54,7 @@ class LoadFiles(Steps, _Files):
         self.check_reading(self.format, self.columns)
         if self.source.on_changed != "fail" and self.destination.mode != "append":
             raise ValueError("`source.on_changed` is for `mode: append`")
-        if self.shards > 1 and not (self.columns and isinstance(self.destination, TableDestination)):
+        if self.shards > 1 and not (self.columns and isinstance(self.destination, TableOptions)):
             raise ValueError("`shards` needs `columns`, and a table as the destination")
         return self
 

@@ -10,13 +10,13 @@ from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
 from towpath.config.base import BlockName, Model, Name, Names, Timezone
-from towpath.config.destinations import Checks, Destination, FileDestination, TableDestination
+from towpath.config.destinations import Checks, DestinationOptions, FileOptions, TableOptions
 from towpath.config.filters import Filter, columns_after
 from towpath.config.reading import Column, Format
 from towpath.config.spans import Span
 from towpath.config.templates import only_known
-from towpath.sql import DATE_PARAMETER
 from towpath.values.names import repeated
+from towpath.values.sql import DATE_PARAMETER
 
 # These say how a pipeline is deployed, and mean nothing to a run.
 DEPLOYMENT_KEYS = {"description", "after", "tags", "paused", "work_pool"}
@@ -106,14 +106,12 @@ class Steps(Model):
     """Steps applied to the typed rows, in order."""
     checks: Checks = Checks()
     """What must hold before readers see the load."""
-    destination: Destination
+    destination: DestinationOptions
     """Where the rows go."""
 
     @model_validator(mode="after")
     def _something_can_shrink(self) -> Self:
-        if self.checks.max_shrink and (
-            self.destination.mode != "replace" or isinstance(self.destination, FileDestination)
-        ):
+        if self.checks.max_shrink and (self.destination.mode != "replace" or isinstance(self.destination, FileOptions)):
             raise ValueError("`checks.max_shrink` is for a tab, or a table with `mode: replace`")
         return self
 
@@ -134,5 +132,5 @@ class Steps(Model):
             raise ValueError(f"`columns` names `{twice[0]}` twice")
         if names and (loaded := columns_after(self.filters, names)):
             self.destination.check_columns(loaded)
-        if format.max_bad_rows and not isinstance(self.destination, TableDestination):
+        if format.max_bad_rows and not isinstance(self.destination, TableOptions):
             raise ValueError("`format.max_bad_rows` needs a table as the destination, to keep the bad rows beside")

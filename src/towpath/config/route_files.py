@@ -7,13 +7,13 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from towpath.config.base import BlockName, Model, StorePath
-from towpath.config.destinations import TableDestination
+from towpath.config.destinations import TableOptions
 from towpath.config.pipelines import Pipeline, Steps
 from towpath.config.reading import Column, Format
 from towpath.config.spans import Span, span
 
 
-class UploadSource(Model):
+class UploadSourceOptions(Model):
     """Where the files arrive."""
 
     store: BlockName
@@ -54,7 +54,7 @@ class _Matching(Model):
 class Route(Steps, _Matching):
     """Which keys go to which table."""
 
-    destination: TableDestination
+    destination: TableOptions
     """The table, in `append` or `merge` mode."""
 
     @field_validator("match")
@@ -84,7 +84,7 @@ class RouteFiles(Pipeline):
 
     flow: Literal["route-files"] = "route-files"
     """The flow that runs this pipeline."""
-    source: UploadSource
+    source: UploadSourceOptions
     """The uploads to route."""
     format: Format = Format()
     """How they are written, unless a route says otherwise."""

@@ -15,7 +15,7 @@ _SYSTEM_SCHEMAS = ("pg_", "information_schema.")
 
 
 @dataclass(frozen=True)
-class Way:
+class RouteMatch:
     route: int  # counted from 0
     table: str
     groups: tuple[tuple[str, str], ...]  # those that the table's name uses
@@ -28,7 +28,7 @@ class Router:
         self._used = [sorted(placeholders(route.destination.table)) for route in routes]
         self._way = cache(self._new_way)
 
-    def way(self, key: str) -> Way:
+    def way(self, key: str) -> RouteMatch:
         for at, pattern in enumerate(self._patterns):
             if found := pattern.search(key):
                 try:
@@ -37,11 +37,11 @@ class Router:
                     raise DataError(f"{key} matches route {at + 1}, but {error}. Rename or remove it.") from None
         raise DataError(f"{key} matches no route. Add a route, narrow `source.path`, or remove it.")
 
-    def _new_way(self, route: int, groups: tuple[tuple[str, str], ...]) -> Way:
+    def _new_way(self, route: int, groups: tuple[tuple[str, str], ...]) -> RouteMatch:
         for name, text in groups:
             if not re.fullmatch(r"[\w-]{1,127}", text):
                 raise ValueError(f"its `{name}` is not a plain name, of letters, digits, _ and -")
         table = table_name(filled(self._routes[route].destination.table, dt.date.min, dict(groups)))
         if table.lower().startswith(_SYSTEM_SCHEMAS):
             raise ValueError(f"{table} is the database's own")
-        return Way(route, table, groups)
+        return RouteMatch(route, table, groups)

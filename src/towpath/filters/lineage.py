@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from towpath.config.filters import Filter
-from towpath.sql import Expression
 from towpath.values.names import fold
+from towpath.values.sql import Expression
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from towpath.core.batch import Batch
 from towpath.errors import ConfigError, DataError
-from towpath.parts import Part
 from towpath.values.arrays import whole
 from towpath.values.convert import standardised
 from towpath.values.names import repeated
@@ -104,7 +104,7 @@ def _bare_code(file: Path) -> str:
     return ast.unparse(tree)
 
 
-def apply_function(name: str, function: Function, part: Part) -> pa.Table:
+def apply_function(name: str, function: Function, part: Batch) -> pa.Table:
     import pandas as pd
 
     # Arrow-backed columns, or an integer column with a NULL would turn into floats.

@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towpath.config.filters import Filter, leading_projection
+from towpath.core.batch import Batch
 from towpath.errors import DataError
 from towpath.filters.lineage import derivation_of
 from towpath.filters.python import apply_function, find_function, source_of
-from towpath.parts import Part
-from towpath.sql import Expression, quoted
 from towpath.values.arrays import flags, plain, whole
 from towpath.values.convert import as_text, standardised
 from towpath.values.engine import EvaluationError, evaluate, evaluate_on
 from towpath.values.names import fold
+from towpath.values.sql import Expression, quoted
 from towpath.values.types import is_native
 
 
@@ -47,7 +47,7 @@ class Filters:
         """The source of each Python filter."""
         return {name: source_of(function) for name, function in self._functions.items()}
 
-    def apply(self, part: Part) -> Part:
+    def apply(self, part: Batch) -> Batch:
         if not part.rows.num_columns:
             return part
         result = copy(part)
@@ -57,7 +57,7 @@ class Filters:
             self._apply(step, result)
         return result
 
-    def _apply(self, step: Filter, part: Part) -> None:
+    def _apply(self, step: Filter, part: Batch) -> None:
         if step.python:
             given, part.rows = part.rows, apply_function(step.python, self._functions[step.python], part)
             self._watch(step.python, given, part.rows)
@@ -96,7 +96,7 @@ class Filters:
             if name not in before or not _are_among(after[name], before[name]):
                 self.rewritten[function].add(name)
 
-    def _evaluate(self, text: str, part: Part) -> pa.Array:
+    def _evaluate(self, text: str, part: Batch) -> pa.Array:
         expression = self.expressions[text]
         used = [name for name in part.rows.column_names if fold(name) in map(fold, expression.columns)]
         sql = expression.sql("duckdb", {name: quoted(name) for name in used}, self._date)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from towpath.importers.options import Options
-from towpath.sql import literal
+from towpath.values.sql import literal
 
 TYPES = {
     "string": "string",

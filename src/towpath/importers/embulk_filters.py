@@ -9,7 +9,7 @@ from towpath.importers.blocks import secret_of
 from towpath.importers.draft import Draft
 from towpath.importers.embulk_columns import TYPES, cast, spelling
 from towpath.importers.options import Options
-from towpath.sql import literal, quoted
+from towpath.values.sql import literal, quoted
 
 _PER_SECOND = {"sec": 1, "milli": 10**3, "micro": 10**6, "nano": 10**9}
 _TEXT_TESTS = {"START_WITH": "starts_with", "END_WITH": "ends_with", "INCLUDE": "contains", "REGEXP": "regexp_matches"}

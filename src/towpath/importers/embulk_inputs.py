@@ -9,7 +9,7 @@ from openpyxl.utils import get_column_letter
 from towpath.importers.draft import Draft
 from towpath.importers.embulk_columns import TYPES, cast, declared, spelling
 from towpath.importers.options import Options
-from towpath.sql import literal, quoted
+from towpath.values.sql import literal, quoted
 
 _BAD_ROWS = 1_000
 

@@ -7,7 +7,7 @@ from towpath.importers.draft import Draft
 from towpath.importers.embulk_columns import cast, spelling
 from towpath.importers.embulk_inputs import store_of
 from towpath.importers.options import Options
-from towpath.sql import quoted
+from towpath.values.sql import quoted
 
 _MODES = {
     **dict.fromkeys(["append", "append_direct", "insert", "insert_direct"], "append"),

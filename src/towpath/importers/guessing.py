@@ -16,18 +16,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towpath.config.reading import Format
+from towpath.connectors.local.store import LocalStore
+from towpath.core.batch import Batch
+from towpath.core.store import StoredObject, fetch, file_version
 from towpath.errors import DataError
+from towpath.formats.csv_header import DELIMITERS, stated_delimiter
+from towpath.formats.json_objects import object_in
+from towpath.formats.layout import Reading
+from towpath.formats.parser import Parser
+from towpath.formats.signatures import binary_problem, markup_problem
+from towpath.formats.streams import FileError, unpacked, utf8_blocks
 from towpath.importers.guessing_names import are_names, distinct
 from towpath.importers.guessing_types import Guess, guess_type
-from towpath.parsing.csv_header import DELIMITERS, stated_delimiter
-from towpath.parsing.json_objects import object_in
-from towpath.parsing.layout import Reading
-from towpath.parsing.parser import Parser
-from towpath.parsing.signatures import binary_problem, markup_problem
-from towpath.parsing.streams import FileError, unpacked, utf8_blocks
-from towpath.parts import Part
-from towpath.stores.base import StoredObject, fetch, file_version
-from towpath.stores.local import LocalStore
 from towpath.values.arrays import whole
 from towpath.values.names import fold, repeated
 from towpath.values.types import Spelling, type_name
@@ -139,7 +139,7 @@ def _layout(lines: list[str], delimiter: str) -> tuple[tuple[int, int], str, int
     return (count * (width > 1), width), delimiter, first
 
 
-def _sample(path: Path, format: dict[str, Any]) -> Part:
+def _sample(path: Path, format: dict[str, Any]) -> Batch:
     store, given = LocalStore(path.parent), {key: value for key, value in format.items() if value is not None}
     file = fetch(store, StoredObject(path.name, 0, file_version(path)), path.parent)
     with closing(Parser(Reading(Format(max_bad_rows=100_000, **given)), sample=True).parts([file])) as parts:
@@ -148,7 +148,7 @@ def _sample(path: Path, format: dict[str, Any]) -> Part:
     return part
 
 
-def _last_line_of_header(sample: Part, is_text: bool) -> int:
+def _last_line_of_header(sample: Batch, is_text: bool) -> int:
     """In a text file a name may have line breaks in it."""
     names = "".join(column[0].as_py() or "" for column in sample.rows.columns)
     first_line = int(sample.place(0).rpartition(" ")[2])

@@ -1,1 +1,1 @@
-"""Databases as sources: a query's rows, streamed from one snapshot."""
+"""Where rows come from. Each source plans a load, and then reads its rows as batches."""

@@ -1,0 +1,1 @@
+"""What surrounds a run: its timeout, its summary, chains and alerts."""

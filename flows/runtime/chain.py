@@ -1,0 +1,68 @@
+"""Starting what comes `after` a pipeline, once it has succeeded with something new.
+
+What is new is read from the destination's record, and not from the run that has just ended. So it includes what a run
+published before it was killed or failed. A Prefect variable holds the number of loads that have been announced.
+"""
+
+import datetime as dt
+from collections.abc import Sequence
+from typing import Any
+
+from prefect.client.schemas.objects import FlowRun
+
+from towpath.config.build_models import BuildModels
+from towpath.config.deployments import PUBLISHED, resource_of
+from towpath.config.files import AnyPipeline
+from towpath.config.route_files import RouteFiles
+from towpath.config.templates import like_pattern
+from towpath.core.summary import Outcome
+from towpath.flows.runtime import server
+from towpath.flows.runtime.standing import Standing
+from towpath.tasks.common import tell
+from towpath.tasks.job import Adapters
+from towpath.tasks.jobs import loads_of
+from towpath.writing.history import count_loads, dates_of_latest
+from towpath.writing.writer import RunInfo
+
+
+def start_followers(
+    pipeline: AnyPipeline,
+    flow_run: FlowRun,
+    standing: Standing,
+    origin: RunInfo,
+    adapters: Adapters,
+    outcomes: Sequence[Outcome],
+    superseded: Sequence[dt.date],
+) -> None:
+    """For a run that has succeeded and is no trial. It has also done the work of the `superseded` dates' runs."""
+    if not any(each["enabled"] and _follows(each["trigger"], pipeline.name) for each in server.automations()):
+        return
+    dates = {each.date or origin.date for each in outcomes if each.state == "loaded"}
+    variable, loads = standing.variable("announced"), loads_of(pipeline, origin, adapters)
+    tables = [like_pattern(s.destination.template, filling) for s in pipeline.every_steps for filling in s.fillings]
+    count = sum(count_loads(each, tables) for each in loads)
+    announced = server.read_variable(variable) if loads else None
+    if isinstance(pipeline, BuildModels):  # A retry may find that all were built before.
+        dates = {origin.date}
+    elif count and count != announced:
+        if pipeline.uses_date and not isinstance(pipeline, RouteFiles):
+            dates |= dates_of_latest(loads[0], tables, 1 if announced is None else max(count - announced, 1))
+        else:
+            dates = {origin.date}
+    if dates:
+        dates.update(superseded)
+    started_by = f"{pipeline.name} ({server.link_to(flow_run) or flow_run.id})"
+    for date in sorted(dates):
+        key = f"{origin.run_id}/{origin.attempt}/{date}"
+        server.send_event(PUBLISHED, resource_of(pipeline.name), key, date=str(date), started_by=started_by)
+        tell(f"What comes after {pipeline.name} is started for {date}.")
+    if loads and count != announced:
+        server.save_variable(variable, count)
+
+
+def _follows(trigger: dict[str, Any], name: str) -> bool:
+    resources = trigger.get("match", {}).get("prefect.resource.id", "*")
+    return PUBLISHED in trigger.get("expect", ()) and any(
+        each == resource_of(name) or (each.endswith("*") and resource_of(name).startswith(each[:-1]))
+        for each in ([resources] if isinstance(resources, str) else resources)
+    )

@@ -1,0 +1,1 @@
+"""One package for each system. They are found through the `towpath.connectors` entry points."""

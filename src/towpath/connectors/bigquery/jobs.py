@@ -1,0 +1,127 @@
+"""Running a BigQuery job exactly once, whatever happens to the requests that start and watch it."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from google.api_core.exceptions import Conflict, NotFound
+from google.cloud import bigquery
+
+from towpath.connectors.google_errors import google_errors
+from towpath.errors import TowpathError, TransientError
+from towpath.util import stopping
+
+# The client's defaults are no timeout, and ten minutes of retries.
+REQUEST: dict[str, Any] = {"timeout": 60, "retry": bigquery.DEFAULT_RETRY.with_timeout(20)}
+BACK_OFF_SECONDS = (0.5, 2, 8)
+
+
+class Jobs:
+    def __init__(self, client: Any, location: str | None, doing: str) -> None:
+        self._client = client
+        self._location = location
+        self.doing = doing
+        self._session: list[bigquery.ConnectionProperty] = []
+
+    def query(self, sql: str, *, is_atomic: bool = True, **settings: Any) -> Any:
+        """A script that is not atomic may have done some of its work when it fails, and so is not run again."""
+        config = bigquery.QueryJobConfig(
+            **settings, **({"connection_properties": self._session} if self._session else {})
+        )
+        return self._run(
+            lambda job_id: self._client.query(
+                sql, config, job_id=job_id, location=self._location, job_retry=None, **REQUEST
+            ),
+            # A failed job may have left its session in a transaction, so there the caller must start afresh.
+            can_repeat=is_atomic and not self._session,
+        )
+
+    @property
+    def is_in_session(self) -> bool:
+        return bool(self._session)
+
+    @contextmanager
+    def in_one_session(self) -> Iterator[None]:
+        """Queries share their variables and temporary tables. Ending it rolls back a transaction that is open."""
+        id = self.query("SELECT 1", create_session=True).session_info.session_id
+        self._session = [bigquery.ConnectionProperty("session_id", id)]
+        try:
+            yield
+        finally:
+            with stopping.cleaning_up(), suppress(TowpathError):
+                self.query("CALL BQ.ABORT_SESSION()")
+            self._session = []
+
+    def rows(self, sql: str) -> list[tuple[object, ...]]:
+        job = self.query(sql)
+        with google_errors(self.doing):
+            return [tuple(row.values()) for row in job.result(job_retry=None, **REQUEST)]
+
+    def load(self, parquet: IO[bytes], table: str, schema: list[bigquery.SchemaField]) -> None:
+        config = bigquery.LoadJobConfig(
+            source_format="PARQUET",
+            schema=schema,
+            create_disposition="CREATE_NEVER",
+            write_disposition="WRITE_APPEND",
+            decimal_target_types=["NUMERIC", "BIGNUMERIC"],
+        )
+        size = parquet.seek(0, 2)
+        self._run(
+            lambda job_id: self._client.load_table_from_file(
+                parquet,
+                table,
+                rewind=True,
+                size=size,
+                job_id=job_id,
+                location=self._location,
+                job_config=config,
+                timeout=600,
+            )
+        )
+
+    def _run(self, start: Callable[[str], Any], *, can_repeat: bool = True) -> Any:
+        """The id changes only once its job is seen to have failed, so a lost reply cannot run the work twice."""
+        job_id, job = _new_id(), None
+        delays = iter(BACK_OFF_SECONDS)
+
+        def cancel() -> None:
+            """By its id, since the request that starts it may not have been answered yet."""
+            if not job or job.state != "DONE":
+                location = job.location if job else self._location
+                self._client.cancel_job(job_id, location=location, timeout=2, retry=None)
+
+        with stopping.cancellable(cancel):
+            while True:
+                try:
+                    with google_errors(self.doing):
+                        job = job or self._start(start, job_id)
+                        return self._finished(job)
+                except TransientError:
+                    if (delay := next(delays, None)) is None or (job and job.error_result and not can_repeat):
+                        raise
+                    if job and job.error_result:
+                        job_id, job = _new_id(), None
+                    stopping.sleep(delay)
+
+    def _start(self, start: Callable[[str], Any], job_id: str) -> Any:
+        try:
+            return start(job_id)
+        except Conflict:
+            try:
+                return self._client.get_job(job_id, location=self._location, **REQUEST)
+            except NotFound:
+                raise TransientError(f"{self.doing}: BigQuery does not show job {job_id} yet.") from None
+
+    def _finished(self, job: Any) -> Any:
+        pause = 0.02
+        while job.state != "DONE":
+            stopping.sleep(pause := min(pause * 1.5, 2))
+            job.reload(**REQUEST)
+        if job.error_result:
+            raise job.exception()
+        return job
+
+
+def _new_id() -> str:
+    return f"towpath_{uuid.uuid4().hex}"

@@ -1,0 +1,81 @@
+"""BigQuery as a source."""
+
+import datetime as dt
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from towpath.connectors.bigquery.jobs import REQUEST, Jobs
+from towpath.connectors.bigquery.types import arrow_type, quote
+from towpath.connectors.google_errors import google_errors
+from towpath.core.identity import SourceId
+from towpath.core.snapshot import Bound, Result, Snapshot, SnapshotOptions
+from towpath.errors import DataError
+from towpath.values.types import TYPES
+
+
+@dataclass(frozen=True)
+class BigQuerySource:
+    client: Any
+
+    @property
+    def identity(self) -> SourceId:
+        return SourceId("bigquery", [self.client.project], format_1=[self.client.project])
+
+    @contextmanager
+    def snapshot(self, options: SnapshotOptions) -> Iterator["BigQuerySnapshot"]:
+        yield BigQuerySnapshot(self.client, options)
+
+
+class BigQuerySnapshot(Snapshot):
+    """Each query sees a snapshot of its own. Nothing is written, since only a SELECT gets here."""
+
+    dialect = "bigquery"
+
+    def __init__(self, client: Any, options: SnapshotOptions) -> None:
+        super().__init__(options.timezone)
+        self._accepts_policies = options.accepts_policies
+        self._client = client
+
+    def quote(self, name: str) -> str:
+        return quote(name)
+
+    def table(self, name: str) -> str:
+        return quote(name)
+
+    def literal(self, value: Bound) -> str:
+        if isinstance(value, dt.datetime):
+            return f"{'TIMESTAMP' if value.tzinfo else 'DATETIME'} '{value}'"
+        return super().literal(value)
+
+    def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
+        job = Jobs(self._client, None, f"Reading {label}").query(sql)
+        if not self._accepts_policies and _is_protected(job):
+            raise DataError(
+                f"Reading {label} is subject to a row access policy or to data masking, so rows or values may be "
+                "missing. If the service account sees all that it should, set `source.row_security: accept`."
+            )
+        with google_errors(f"Reading {label}"):
+            rows = job.result(job_retry=None, **REQUEST)
+        columns = pa.schema(
+            (each.name, TYPES["json"] if each.mode == "REPEATED" or each.fields else arrow_type(each))
+            for each in rows.schema
+        )
+        return Result(columns, _batches(rows, label))
+
+
+def _is_protected(job: Any) -> bool:
+    statistics = job._properties.get("statistics", {})  # the client has no accessor for these
+    return bool(
+        statistics.get("rowLevelSecurityStatistics", {}).get("rowLevelSecurityApplied")
+        or statistics.get("dataMaskingStatistics", {}).get("dataMaskingApplied")
+    )
+
+
+def _batches(rows: Any, label: str) -> Generator[Sequence[pa.Array], None, None]:
+    with google_errors(f"Reading {label}"):
+        for batch in rows.to_arrow_iterable():
+            yield batch.columns

@@ -1,0 +1,67 @@
+"""BigQuery's column types and names."""
+
+import pyarrow as pa
+from google.cloud.bigquery import SchemaField
+
+from towpath.connectors.names import check_bigquery_column
+from towpath.errors import DataError
+from towpath.values.types import TYPES, decimal, is_native, native
+
+_TYPES = {
+    "STRING": TYPES["string"],
+    "INT64": TYPES["integer"],
+    "FLOAT64": TYPES["float"],
+    "BOOL": TYPES["boolean"],
+    "DATE": TYPES["date"],
+    "TIME": TYPES["time"],
+    "DATETIME": TYPES["datetime"],
+    "TIMESTAMP": TYPES["timestamp"],
+    "JSON": TYPES["json"],
+    "BYTES": TYPES["bytes"],
+}
+_LEGACY = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL", "RECORD": "STRUCT"}
+_FROM_TEXT = {"GEOGRAPHY": "ST_GEOGFROMTEXT({})", "INTERVAL": "CAST({} AS INTERVAL)"}
+
+
+def quote(name: str) -> str:
+    return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+
+
+def literal(text: str) -> str:
+    return "'" + text.translate({ord("\\"): "\\\\", ord("'"): "\\'", ord("\n"): "\\n", ord("\r"): "\\r"}) + "'"
+
+
+def arrow_type(field: SchemaField) -> pa.DataType:
+    name = "ARRAY" if field.mode == "REPEATED" else _LEGACY.get(field.field_type, field.field_type)
+    if name in ("NUMERIC", "BIGNUMERIC"):
+        if field.precision:
+            return decimal(field.precision, field.scale or 0)
+        return decimal(38, 9) if name == "NUMERIC" else decimal(76, 38)
+    return _TYPES.get(name) or native("bigquery", name)
+
+
+def fits_bigquery(type: pa.DataType) -> bool:
+    return not pa.types.is_decimal(type) or max(type.scale, type.precision - type.scale) <= 38
+
+
+def schema_field(column: pa.Field, *, staged: bool = False) -> SchemaField:
+    """Always nullable. A staged column has no precision, and JSON as text, which is all that Parquet can load."""
+    check_bigquery_column(column.name)
+    type = column.type
+    if pa.types.is_decimal(type):
+        name = "NUMERIC" if type.scale <= 9 and type.precision - type.scale <= 29 else "BIGNUMERIC"
+        size = {} if staged else {"precision": type.precision, "scale": type.scale}
+        return SchemaField(column.name, name, **size)
+    if is_native(type, "bigquery") and type.type_name not in _FROM_TEXT:
+        raise DataError(f"The column `{column.name}` is a BigQuery {type.type_name}, which cannot be loaded. Use JSON.")
+    if is_native(type, "bigquery") and not staged:
+        return SchemaField(column.name, type.type_name)
+    if is_native(type) or (staged and type == TYPES["json"]):
+        return SchemaField(column.name, "STRING")
+    return SchemaField(column.name, next(name for name, known in _TYPES.items() if known == type))
+
+
+def from_staged(sql: str, type: pa.DataType) -> str:
+    if type == TYPES["json"]:
+        return f"PARSE_JSON({sql})"  # refuses a number that it would have to round
+    return _FROM_TEXT[type.type_name].format(sql) if is_native(type, "bigquery") else sql

@@ -1,0 +1,61 @@
+"""DuckDB as a source."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from towpath.connectors.duckdb.file import DuckDbFile, arrow_type, duckdb_errors, sql_type
+from towpath.core.identity import SourceId
+from towpath.core.snapshot import Result, Snapshot, SnapshotOptions
+from towpath.errors import DataError
+from towpath.values.types import TYPES, is_native, standard
+
+_BATCH_ROWS = 61_440
+
+
+@dataclass(frozen=True)
+class DuckDbSource:
+    file: DuckDbFile
+
+    @property
+    def identity(self) -> SourceId:
+        return SourceId("duckdb", self.file.path, format_1=[self.file.path.name])
+
+    @contextmanager
+    def snapshot(self, options: SnapshotOptions) -> Iterator["DuckDbSnapshot"]:
+        if not self.file.path.exists():
+            raise DataError(f"{self.file.path} does not exist. Check the block's `path`.")
+        with self.file.connect(options.timezone) as connection:
+            connection.execute("BEGIN TRANSACTION READ ONLY")
+            yield DuckDbSnapshot(connection, options.timezone)
+
+
+class DuckDbSnapshot(Snapshot):
+    dialect = "duckdb"
+
+    def __init__(self, connection: Any, timezone: str) -> None:
+        super().__init__(timezone)
+        self._connection = connection
+
+    def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
+        with duckdb_errors(f"Reading {label}"):
+            rows = self._connection.sql(sql)
+            types = list(map(_type, rows.types))
+            columns = pa.schema(zip(rows.columns, types, strict=True))
+            casts = (f"#{at}::{'VARCHAR' if is_native(type) else sql_type(type)}" for at, type in enumerate(types, 1))
+            return Result(columns, self._batches(f"SELECT {', '.join(casts)} FROM {self.nested(sql)}", label))
+
+    def _batches(self, sql: str, label: str) -> Generator[Sequence[pa.Array], None, None]:
+        with duckdb_errors(f"Reading {label}"):
+            for batch in self._connection.sql(sql).to_arrow_reader(_BATCH_ROWS):
+                yield batch.columns
+
+
+def _type(own: Any) -> pa.DataType:
+    if own.id in ("list", "array", "struct", "map", "union"):
+        return TYPES["json"]
+    type = arrow_type(str(own))
+    return standard(type) if pa.types.is_timestamp(type) or pa.types.is_unsigned_integer(type) else type

@@ -1,0 +1,217 @@
+"""Replacing a Google tab's values in one batch, which Google applies wholly or not at all.
+
+The tab and its rows are never deleted, since that would turn references to them into #REF!.
+"""
+
+import re
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from towpath.connectors.gsheets.api import GoogleApi
+from towpath.connectors.gsheets.tabs import DATE_KINDS, NumberFormat, Size, Tab, cells_of, tab_called, tabs_of
+from towpath.connectors.gsheets.tabs import Value as CellValue
+from towpath.core.batch import Draft
+from towpath.errors import DataError, TowpathError
+from towpath.formats.grid import Grid, Limits, Value, date_pattern
+from towpath.values.types import is_number, portable
+
+Request = dict[str, Any]
+MOST_CELLS = 20_000_000  # in a spreadsheet, blank ones included
+REQUEST_BYTES = 2_000_000  # Google's advice
+_MOST_COLUMNS = 18_278
+_CELL_BYTES = 40  # what a batch spends on naming a cell's kind
+_SCRATCH = re.compile(r"_towpath_(\d+)_\d+")
+_LEFTOVER_SECONDS = 3_600
+
+
+@dataclass(frozen=True)
+class GoogleTab:
+    api: GoogleApi
+    name: str
+    columns: range | None
+    timezone: str
+
+    def type_for(self, type: pa.DataType) -> pa.DataType:
+        return portable(type)
+
+    def rows_now(self, at_least: int) -> int:
+        """Only the rows from `at_least` on are fetched, and as a rule there are none."""
+        tab = tab_called(self.name, tabs_of(self.api))
+        if not tab or (height := tab.grid_properties.row_count) <= at_least:
+            return 0
+        ours = slice(self.columns.start, self.columns.stop) if self.columns else slice(None)
+        rows = enumerate(cells_of(self.api, f"{tab.quoted}!{at_least + 1}:{height}"), at_least)
+        return max(
+            (at for at, row in rows if any(cell.effective_value != CellValue() for cell in row[ours])), default=0
+        )
+
+    @contextmanager
+    def draft(self, columns: pa.Schema) -> Iterator[Draft]:
+        room = len(self.columns) if self.columns else _MOST_COLUMNS
+        limits = Limits(rows=MOST_CELLS, columns=room, cells=MOST_CELLS, characters=50_000)
+        with closing(Grid(f"The tab {self.name}", columns, limits, self.timezone)) as grid:
+            yield Draft(grid.add, partial(self._replace, grid))
+
+    @property
+    def _first(self) -> int:
+        return self.columns.start if self.columns else 0
+
+    def _replace(self, grid: Grid) -> None:
+        tabs = tabs_of(self.api)
+        leftovers = [each for each in tabs if _is_leftover(each)]
+        old, wanted = tab_called(self.name, tabs), Size(grid.height + 1, self._first + len(grid.columns))
+        tab = old or Tab(self.name, _new_id(), wanted)
+        growth = _growth(tab, wanted)
+        chunks = _chunks(grid.rows())
+        first = next(chunks)
+        is_small = len(first) == grid.height and _size(first) + _CELL_BYTES * len(first) * len(first[0]) < REQUEST_BYTES
+        scratch = Tab(f"_towpath_{int(time.time())}_{(id := _new_id())}", id, Size(grid.height, len(grid.columns)))
+        others = [each.grid_properties for each in tabs if each is not old and each not in leftovers]
+        self._refuse_overflow(
+            [*others, _grown(tab.grid_properties, wanted), *[scratch.grid_properties] * (not is_small)]
+        )
+
+        sweep, ours = list(map(_deletion, leftovers)), self._area(tab)
+        room, formats = growth if old else [_addition(tab)], self._formats(tab, grid, is_new=not old)
+        written = {"startColumnIndex": self._first, "endColumnIndex": wanted.column_count, "endRowIndex": grid.height}
+        room = [*room, {"unmergeCells": {"range": ours | written}}]  # a merged cell would hide the values under it
+        if is_small:
+            rows = [{"values": list(map(_cell, row))} for row in first]
+            self.api.change(_unfiltered(tab, [*sweep, *room, _update(ours, rows), *formats]))
+            return
+        start = {
+            "startRowIndex": 0,
+            "endRowIndex": 1,
+            "startColumnIndex": self._first,
+            "endColumnIndex": self._first + 1,
+        }
+        paste = {"source": {"sheetId": scratch.sheet_id}, "destination": ours | start, "pasteType": "PASTE_VALUES"}
+        try:
+            self.api.change([*sweep, _addition(scratch, hidden=True)])
+            line = 1
+            for chunk in chain([first], chunks):
+                self.api.put_values(f"{scratch.quoted}!A{line}", chunk)
+                line += len(chunk)
+            moves = [*room, _update(ours, []), {"copyPaste": paste}, *formats, _deletion(scratch)]
+            self.api.change(_unfiltered(tab, moves))
+        except TowpathError:
+            with suppress(TowpathError):  # a later run sweeps it up
+                self.api.change([_deletion(scratch)])
+            raise
+
+    def _refuse_overflow(self, sizes: list[Size]) -> None:
+        if (cells := sum(each.row_count * each.column_count for each in sizes)) > MOST_CELLS:
+            raise DataError(
+                f"Writing {self.name} would take the spreadsheet to {cells:,} cells, past Google's limit of "
+                f"{MOST_CELLS:,}. Select fewer rows, or delete unused rows, columns or tabs."
+            )
+
+    def _area(self, tab: Tab) -> Request:
+        """The columns to replace, as far as there will be any."""
+        if not self.columns:
+            return {"sheetId": tab.sheet_id}
+        area = {"sheetId": tab.sheet_id, "startColumnIndex": self.columns.start}
+        return area | (
+            {"endColumnIndex": self.columns.stop} if self.columns.stop < tab.grid_properties.column_count else {}
+        )
+
+    def _formats(self, tab: Tab, grid: Grid, *, is_new: bool) -> list[Request]:
+        """A date is a number with a format. A column keeps its own, unless that would show the wrong kind."""
+        has_a_row = not is_new and tab.grid_properties.row_count > 1
+        row = next(iter(cells_of(self.api, f"{tab.quoted}!2:2")), ()) if has_a_row else ()
+        requests = []
+        for at, type in enumerate(grid.columns.types, self._first):
+            own = row[at].effective_format.number_format if at < len(row) else NumberFormat()
+            if pattern := date_pattern(type):
+                kind = "DATE" if pa.types.is_date(type) else "TIME" if pa.types.is_time(type) else "DATE_TIME"
+                kind, pattern = (own.type, own.pattern) if own.type in DATE_KINDS else (kind, pattern)
+                cell = {"userEnteredFormat": {"numberFormat": {"type": kind, "pattern": pattern}}}
+            elif is_number(type) and own.type in DATE_KINDS:
+                cell = {}
+            else:
+                continue
+            column = {"sheetId": tab.sheet_id, "startRowIndex": 1, "startColumnIndex": at, "endColumnIndex": at + 1}
+            requests.append({"repeatCell": {"range": column, "cell": cell, "fields": "userEnteredFormat.numberFormat"}})
+        return requests
+
+
+def _new_id() -> int:
+    return secrets.randbelow(2**31 - 1) + 1
+
+
+def _is_leftover(tab: Tab) -> bool:
+    found = _SCRATCH.fullmatch(tab.title)
+    return bool(found and int(found[1]) < time.time() - _LEFTOVER_SECONDS)
+
+
+def _size(rows: Sequence[Sequence[Value]]) -> int:
+    """About that of its JSON."""
+    return len(ascii(rows))
+
+
+def _chunks(rows: Iterator[tuple[Value, ...]]) -> Iterator[list[list[Value]]]:
+    """A blank is empty text here, since a null would be passed over."""
+    chunk: list[list[Value]] = []
+    size = 0
+    for row in rows:
+        cells: list[Value] = ["" if each is None else each for each in row]
+        if (size := size + (more := _size([cells]))) > REQUEST_BYTES and chunk:
+            yield chunk
+            chunk, size = [], more
+        chunk.append(cells)
+    yield chunk
+
+
+def _cell(value: Value) -> Request:
+    kind = "stringValue" if isinstance(value, str) else "boolValue" if isinstance(value, bool) else "numberValue"
+    return {} if value == "" else {"userEnteredValue": {kind: value}}
+
+
+def _update(area: Request, rows: list[Request]) -> Request:
+    """What the rows leave uncovered is cleared."""
+    return {"updateCells": {"range": area, "rows": rows, "fields": "userEnteredValue"}}
+
+
+def _unfiltered(tab: Tab, requests: list[Request]) -> list[Request]:
+    """Google pastes over no row that a filter hides. The filter comes back without its sort, which would move rows."""
+    if not tab.filter:
+        return requests
+    left_out = ("sortSpecs", "range") if "tableId" in tab.filter else ("sortSpecs",)
+    kept = {name: value for name, value in tab.filter.items() if name not in left_out}
+    return [{"clearBasicFilter": {"sheetId": tab.sheet_id}}, *requests, {"setBasicFilter": {"filter": kept}}]
+
+
+def _addition(tab: Tab, *, hidden: bool = False) -> Request:
+    size = {"rowCount": tab.grid_properties.row_count, "columnCount": tab.grid_properties.column_count}
+    return {
+        "addSheet": {
+            "properties": {"sheetId": tab.sheet_id, "title": tab.title, "gridProperties": size, "hidden": hidden}
+        }
+    }
+
+
+def _deletion(tab: Tab) -> Request:
+    return {"deleteSheet": {"sheetId": tab.sheet_id}}
+
+
+def _grown(size: Size, wanted: Size) -> Size:
+    return Size(max(size.row_count, wanted.row_count), max(size.column_count, wanted.column_count))
+
+
+def _growth(tab: Tab, wanted: Size) -> list[Request]:
+    """By adding, since setting a size would cut off rows that someone has added meanwhile."""
+    size = tab.grid_properties
+    more = {"ROWS": wanted.row_count - size.row_count, "COLUMNS": wanted.column_count - size.column_count}
+    return [
+        {"appendDimension": {"sheetId": tab.sheet_id, "dimension": name, "length": length}}
+        for name, length in more.items()
+        if length > 0
+    ]

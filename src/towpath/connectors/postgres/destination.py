@@ -1,0 +1,282 @@
+"""PostgreSQL as a destination."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import psycopg
+import pyarrow as pa
+from psycopg.pq import TransactionStatus
+
+from towpath.config.destinations import STATE_SCHEMA
+from towpath.connectors.postgres.copy import copy_data
+from towpath.connectors.postgres.libpq_session import LibpqSession
+from towpath.connectors.postgres.login import POLICY_REMEDY, PostgresLogin
+from towpath.connectors.postgres.text import respelt
+from towpath.connectors.postgres.types import arrow_type, holds, size_rule, sql_type, unsized
+from towpath.connectors.postgres.wire import drain
+from towpath.core.database import ForeignKey, Table, TableColumn, Target
+from towpath.errors import DataError
+from towpath.values.arrays import Numbers, plain
+from towpath.values.sql import literal
+from towpath.values.types import is_native, native
+
+_SPARE_SECONDS = 5
+_PROGRESS_BYTES = 100_000_000
+# A domain counts as the type that it is built on.
+_COLUMNS = """
+WITH RECURSIVE typed(attnum, type, size) AS (
+    SELECT attnum, atttypid, atttypmod FROM pg_attribute WHERE attrelid = {0} AND attnum > 0 AND NOT attisdropped
+    UNION ALL SELECT attnum, typbasetype, typtypmod FROM typed JOIN pg_type ON oid = type WHERE typtype = 'd')
+SELECT attname, format_type(type, size), size >= 0, attnotnull,
+    atthasdef OR attidentity <> '' OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid),
+    attgenerated <> ''
+FROM typed JOIN pg_type ON oid = type AND typtype <> 'd' JOIN pg_attribute USING (attnum)
+WHERE attrelid = {0} ORDER BY attnum"""
+_KEY_COLUMNS = """ARRAY(SELECT attname::text FROM unnest({}) WITH ORDINALITY AS k(attnum, place)
+    JOIN pg_attribute USING (attnum) WHERE attrelid = {} ORDER BY place)"""
+_REFERENCES = f"""
+WITH ours AS (SELECT {{0}}::oid AS oid UNION SELECT relid FROM pg_partition_tree({{0}}))
+SELECT conrelid::regclass::text, {_KEY_COLUMNS.format("conkey", "conrelid")},
+    {_KEY_COLUMNS.format("confkey", "confrelid")}, conrelid IN (TABLE ours)
+FROM pg_constraint WHERE contype = 'f' AND confrelid IN (TABLE ours)"""
+_INTERFERENCE = """
+SELECT row_security_active({0}), EXISTS (SELECT FROM pg_rewrite WHERE ev_class = {0}) OR EXISTS (
+    SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgrelid IN (
+        SELECT {0} UNION SELECT relid FROM pg_partition_tree({0})
+        UNION SELECT inhrelid FROM pg_inherits WHERE inhparent = {0}))"""
+_SEQUENCES = """
+SELECT attname, seqrelid::regclass::text, seqstart FROM pg_attribute AS a JOIN pg_sequence ON seqincrement > 0
+    AND (seqrelid = pg_get_serial_sequence(attrelid::regclass::text, attname)::regclass OR seqrelid IN (
+        SELECT refobjid FROM pg_attrdef AS d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+        WHERE adrelid = attrelid AND adnum = attnum))
+WHERE attrelid = to_regclass({}) AND NOT attisdropped AND (atthasdef OR attidentity <> '')
+    AND atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'numeric'::regtype)"""
+
+# The login's own tables, among those named, that a publication keeps from being updated or deleted from.
+_WITHOUT_IDENTITY = """
+SELECT c.oid::regclass::text FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
+WHERE c.oid IN ({}) AND relkind = 'r' AND relreplident = 'd' AND pg_has_role(relowner, 'USAGE')
+    AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
+    AND EXISTS (SELECT FROM pg_publication JOIN pg_publication_tables USING (pubname)
+        WHERE (pubupdate OR pubdelete) AND schemaname = nspname AND tablename = relname)"""
+
+
+class Postgres:
+    dialect = "postgres"
+
+    def __init__(self, login: PostgresLogin) -> None:
+        self._login = login
+        self._spare: list[tuple[float, ExitStack, psycopg.Connection[Any]]] = []
+
+    @contextmanager
+    def session(self, target: Target, *, writing: bool = True) -> Iterator["PostgresSession"]:
+        """A connection that has just served is used again, since a new one costs a small table half its time."""
+        ended, holder, connection = self._spare.pop() if self._spare else (0, ExitStack(), None)
+        with holder:
+            if connection is None or time.monotonic() - ended > _SPARE_SECONDS:
+                holder.close()
+                connection = holder.enter_context(self._login.connect())
+            yield PostgresSession(self._login, connection, target)
+            if connection.info.transaction_status == TransactionStatus.IDLE:
+                self._spare.append((time.monotonic(), holder.pop_all(), connection))
+
+
+class PostgresSession(LibpqSession):
+    """It clears a table with DELETE. TRUNCATE would block readers, and show older snapshots an empty table."""
+
+    dialect = "postgres"
+    overriding = "OVERRIDING SYSTEM VALUE"
+    _shared_kind = "UNLOGGED TABLE"  # which no publication sends on to a subscriber that lacks it
+
+    def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], target: Target) -> None:
+        super().__init__(login, connection, target)
+        self._stages: list[str] = []
+
+    def literal(self, text: str) -> str:
+        """The same whatever standard_conforming_strings says."""
+        return "E" + literal(text.replace("\\", "\\\\")) if "\\" in text else literal(text)
+
+    def _sql_type(self, type: pa.DataType) -> str:
+        return sql_type(type)
+
+    def _column(self, name: str, spelt: str, sized: bool = False) -> TableColumn:
+        type, misfits = arrow_type(spelt), size_rule(spelt)
+        if is_native(type) and not misfits and (sized or spelt in ("money", "real[]")):
+            misfits = partial(self._rounded, spelt)
+        column = TableColumn(name, type, own=native("postgres", spelt), holds=partial(holds, spelt), misfits=misfits)
+        return replace(column, respelt=partial(self._respelt, spelt)) if is_native(type) else column
+
+    def _respelt(self, spelt: str, texts: pa.Array) -> Numbers:
+        with self._login.errors(self._doing):
+            return respelt(self._connection, spelt, texts)
+
+    def _rounded(self, spelt: str, values: pa.Array) -> Numbers:
+        """For the types that only the server can read: it says which values it would change."""
+        name = "interval" if spelt.startswith("interval") else unsized(spelt).removesuffix("[]")
+        wide = {"money": "numeric", "real": "text::float8", "character": "bpchar", "bit": "varbit"}.get(name, name)
+        wide += "[]" * spelt.endswith("[]")
+        given = "unnest(%s::text[]) WITH ORDINALITY AS u(v, place)"
+        sql = f"SELECT place - 1 FROM {given} WHERE v::{spelt}::{wide} <> v::{wide}"
+        with self._login.errors(self._doing):
+            return np.array([at for (at,) in self._connection.execute(sql.encode(), [plain(values).to_pylist()])])
+
+    def _columns(self, table: int) -> list[TableColumn]:
+        return [
+            replace(self._column(name, spelt, sized), required=required, has_default=default, generated=generated)
+            for name, spelt, sized, required, default, generated in self.query(_COLUMNS.format(table))
+        ]
+
+    def new_column(self, name: str, type: pa.DataType) -> TableColumn:
+        """A type of the source's own making, such as an enum, becomes text where it does not exist."""
+        spelt = sql_type(type)
+        if is_native(arrow_type(spelt)):
+            known = f"SELECT 1 FROM pg_type WHERE oid = to_regtype({self.literal(spelt)}) AND typtype <> 'p'"
+            spelt = spelt if self.query(known) else "text"
+        return self._column(name, spelt)
+
+    def comparable(self, sql: str, type: pa.DataType) -> str:
+        return f'(CAST({sql} AS text) COLLATE "C")'
+
+    def describe(self) -> Table | None:
+        if not (table := super().describe()):
+            return None
+        ((has_policy, has_triggers),) = self.query(_INTERFERENCE.format(f"{self.literal(self.table)}::regclass"))
+        if has_policy:
+            raise DataError(
+                f"{self._target.name} has a row-level security policy, which could keep rows from being replaced, "
+                f"merged or checked. {POLICY_REMEDY}"
+            )
+        return replace(table, has_triggers=has_triggers)
+
+    def _references(self, table: int) -> list[ForeignKey]:
+        return [ForeignKey(name, name, *rest) for name, *rest in self.query(_REFERENCES.format(table))]
+
+    def create_state(self, tables: Mapping[str, pa.Schema]) -> None:
+        super().create_state(tables)
+        for name, columns in tables.items():
+            # By hash, since a B-tree refuses a long key.
+            index = "USING hash (uri)" if "uri" in columns.names else "(destination, version)"
+            self.execute(f"CREATE INDEX ON {self.state(name)} {index}")
+
+    def set_up(self, state: Mapping[str, pa.Schema]) -> None:
+        if not (self.has_state() and self._has_schema(self._schema)):
+            self.begin()
+            self._lock(STATE_SCHEMA)
+            if not self.has_state():
+                self.create_state(state)
+            self.create_schema(self._schema)
+            self.commit()
+        # Nothing is deleted from `loads`, and every running load has a lock on it.
+        tables = [self.state(name) for name in state if name != "loads"]
+        if self._target.options.mode != "append":
+            tables.append(self.table)
+        for table in self._without_identity(tables):
+            self.begin()
+            self.lock()  # a rival's load may have the table for longer than ALTER TABLE waits
+            self._give_identity(table)
+            self.commit()
+
+    def _without_identity(self, tables: Sequence[str]) -> list[str]:
+        if not self.query("SELECT 1 FROM pg_catalog.pg_publication LIMIT 1"):
+            return []
+        named = ", ".join(f"to_regclass({self.literal(table)})" for table in tables)
+        return [name for (name,) in self.query(_WITHOUT_IDENTITY.format(named))]
+
+    def _give_identity(self, table: str) -> None:
+        """PostgreSQL refuses to update or delete the rows of a published table that has no replica identity."""
+        for name in self._without_identity([table]):
+            with self._altering():
+                self.execute(f"ALTER TABLE {name} REPLICA IDENTITY FULL")
+            logging.getLogger("towpath").info("%s is in a publication, so it is given REPLICA IDENTITY FULL.", name)
+
+    @contextmanager
+    def _altering(self) -> Iterator[None]:
+        """New readers queue behind an ALTER TABLE while it waits for old ones, so it does not wait long."""
+        self.execute("SET LOCAL lock_timeout TO '10s'")
+        yield
+        self.execute("SET LOCAL lock_timeout TO 0")
+
+    def create(self, columns: pa.Schema) -> None:
+        super().create(columns)
+        self._give_identity(self.table)
+
+    def clear(self, table: str) -> None:
+        if self._target.options.mode == "append":  # a full refresh, which `set_up` cannot foresee
+            self._give_identity(table)
+        super().clear(table)
+
+    def add_columns(self, table: str, columns: pa.Schema) -> None:
+        with self._altering():
+            super().add_columns(table, columns)
+
+    def scratch(self, columns: pa.Schema) -> str:
+        name = f"pg_temp.towpath_stage_{len(self._stages)}"
+        self.execute(f"CREATE TEMPORARY TABLE {name} ({self._definitions(columns)}) ON COMMIT DROP")
+        self._stages.append(name)
+        return name
+
+    def write(self, table: str, rows: pa.Table) -> None:
+        with self._login.errors(self._doing, of_rows=table == self.table or table in self._stages):
+            self._copy(table, rows.column_names, *copy_data(rows))
+
+    def pour(
+        self, table: str, columns: Sequence[str], format: str, data: Iterable[bytes], progress: Callable[[int], None]
+    ) -> int:
+        """COPY data as it is. Tells `progress` now and then how many bytes have gone, and counts the rows."""
+
+        def watched() -> Iterator[bytes]:
+            size = 0
+            for piece in data:
+                if size // _PROGRESS_BYTES < (size := size + len(piece)) // _PROGRESS_BYTES:
+                    progress(size)
+                yield piece
+
+        with self._login.errors(self._doing):
+            return self._copy(table, columns, format, watched())
+
+    def _copy(self, table: str, columns: Sequence[str], format: str, data: Iterable[bytes | memoryview]) -> int:
+        statement = f"COPY {table} ({', '.join(map(self.quote, columns))}) FROM STDIN (FORMAT {format})"
+        cursor = self._connection.cursor()
+        with (
+            self._login.reporting_wait(self._connection, self._doing, statement),
+            cursor.copy(statement.encode()) as copy,
+        ):
+            for piece in data:
+                copy.write(piece)
+                drain(self._connection.pgconn)
+        return cursor.rowcount
+
+    def flush(self) -> None:
+        for stage in self._stages:  # or the planner takes it for a small table
+            self.execute(f"ANALYZE {stage}")
+
+    def begin(self) -> None:
+        # At a stricter level, the snapshot would be from before the lock and miss a rival's load.
+        self._begin(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; "
+            "SET LOCAL standard_conforming_strings TO on; SET LOCAL row_security TO off"
+        )
+
+    def lock(self) -> None:
+        self._lock(self.key.lower())
+
+    def _lock(self, name: str) -> None:
+        number = int.from_bytes(hashlib.sha256(f"towpath:{name}".encode()).digest()[:7])
+        self.execute(f"SELECT pg_advisory_xact_lock({number})")
+
+    def reserve_numbers(self, columns: Collection[str]) -> None:
+        for column, name, start in self.query(_SEQUENCES.format(self.literal(self.table))):
+            if column not in columns:
+                continue
+            sequence, top = self.literal(name), f"MAX({self.quote(column)})::bigint"
+            self.execute(
+                f"SELECT setval({sequence}, {top}) FROM {self.table} "
+                f"HAVING {top} > COALESCE(pg_sequence_last_value({sequence}), {start} - 1)"
+            )

@@ -1,0 +1,252 @@
+"""PostgreSQL and Redshift as sources."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+from psycopg.types.string import TextLoader
+from pyarrow import csv
+
+from towpath.connectors.postgres.login import PostgresLogin
+from towpath.connectors.postgres.types import arrow_type
+from towpath.connectors.postgres.wire import next_result, only_result, receive
+from towpath.core.identity import SourceId
+from towpath.core.snapshot import Result, Snapshot, SnapshotOptions
+from towpath.core.transactions import open_around
+from towpath.errors import DataError
+from towpath.util.channel import in_order
+from towpath.values.arrays import whole
+from towpath.values.engine import evaluate_on
+from towpath.values.sql import literal
+from towpath.values.types import NUMBER, TYPES, native
+
+_FIRST_USER_TYPE = 10_000
+_REDSHIFT_FETCH_ROWS = 1_000  # the most that a cluster of one node gives
+_POLICY_REMEDY = (
+    "Read it as a role with BYPASSRLS or, if this login sees all the rows that it should, "
+    "set `source.row_security: accept`."
+)
+# Every transaction locks its own virtual id, and its real id once it has written. Any login may see these locks.
+# A prepared transaction has no process, and autovacuum has no user.
+_OPEN_TRANSACTIONS = """
+SELECT virtualtransaction, bool_or(locktype = 'transactionid')
+FROM pg_catalog.pg_locks LEFT JOIN pg_catalog.pg_stat_activity USING (pid)
+WHERE locktype IN ('virtualxid', 'transactionid') AND mode = 'ExclusiveLock' AND granted
+    AND (pid IS NULL OR (pid <> pg_backend_pid() AND datname = current_database() AND usesysid IS NOT NULL))
+GROUP BY 1"""
+_FILES = "SELECT oid, relfilenode FROM pg_catalog.pg_class WHERE relkind = 'r' AND oid = ANY(%s::bigint[]::oid[])"
+_PRIMARY_IDS = """
+SELECT txid_snapshot_xmin(s), txid_snapshot_xmax(s) FROM txid_current_snapshot() AS s WHERE pg_is_in_recovery()"""
+
+
+@dataclass(frozen=True)
+class PostgresSource:
+    login: PostgresLogin
+
+    @property
+    def identity(self) -> SourceId:
+        given = self.login.parameters.get
+        address = [
+            str(given("host")).lower(),
+            str(given("port", 5432)),
+            given("dbname"),
+            given("service"),
+            given("hostaddr"),
+        ]
+        return SourceId(
+            "postgres" if self.login.engine == "PostgreSQL" else "redshift",
+            address,
+            format_1=[given(name) for name in ("host", "port", "dbname", "user", "options", "service")],
+            login=[given("user"), given("options")],  # which choose the schema that a bare name means
+        )
+
+    @contextmanager
+    def snapshot(self, options: SnapshotOptions) -> Iterator["_LibpqSnapshot"]:
+        kind = PostgresSnapshot if self.login.engine == "PostgreSQL" else RedshiftSnapshot
+        with self.login.connect() as connection:
+            yield kind(self.login, connection, options)
+
+
+class _LibpqSnapshot(Snapshot):
+    def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], options: SnapshotOptions) -> None:
+        super().__init__(options.timezone)
+        self._login = login
+        self._connection = connection
+        self._oids: dict[str, int] = {}
+        with login.errors("Starting to read"):
+            self._start(options)
+
+    @abstractmethod
+    def _start(self, options: SnapshotOptions) -> None: ...
+
+    def _begin(self, statement: str) -> None:
+        self._connection.execute(f"{statement}; {self._login.settings(self._connection, self.timezone)}".encode())
+
+    def _described(self, sql: str, label: str) -> Any:
+        """libpq's description of the query's result, without running it."""
+        wire = self._connection.pgconn
+        with self._errors(label), self._login.reporting_wait(self._connection, f"Reading {label}", sql):
+            wire.send_prepare(b"", sql.encode())
+            only_result(wire)
+            wire.send_describe_prepared(b"")
+            return only_result(wire)
+
+    def _errors(self, label: str) -> AbstractContextManager[None]:
+        return self._login.errors(f"Reading {label}", policy_remedy=_POLICY_REMEDY)
+
+    def definitions(self, sql: str, label: str, columns: pa.Schema) -> list[object]:
+        """A table that was restored from a dump, or swapped for another, has a new object id."""
+        found = self._described(sql, label)
+        return [[name, found.ftype(at), found.fmod(at), found.ftable(at)] for at, name in enumerate(columns.names)]
+
+    def table(self, name: str) -> str:
+        """A name that is not there as typed means what it would in SQL, without quotes."""
+        *schema, bare = name.split(".")[-2:]
+        where = f"nspname = {literal(schema[0])}" if schema else "pg_table_is_visible(c.oid)"
+        with self._login.errors(f"Looking up {name}"):
+            found = self._connection.execute(
+                "SELECT 1 FROM pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace "
+                f"WHERE relname = {literal(bare)} AND {where}".encode()
+            ).fetchone()
+        return super().table(name if found else name.lower())
+
+    def native_columns(self, sql: str, label: str) -> pa.Schema:
+        """Without running the query."""
+        found = self._described(sql, label)
+        with self._errors(label):
+            if not (each := range(found.nfields)):
+                raise DataError(f"{label.capitalize()} selects no column.")
+            spelling = ", ".join(f"format_type({found.ftype(at)}, {found.fmod(at)})" for at in each)
+            (types,) = self._connection.execute(f"SELECT {spelling}".encode()).fetchall()
+        self._oids |= {type: found.ftype(at) for at, type in enumerate(types)}
+        return pa.schema([(found.fname(at).decode(), native("postgres", types[at])) for at in each])
+
+
+def _unhexed(texts: Sequence[pa.Array], columns: pa.Schema) -> list[pa.Array]:
+    return [
+        evaluate_on(r"unhex(ltrim(v, '\x'))", text) if type == TYPES["bytes"] else text
+        for text, type in zip(texts, columns.types, strict=True)
+    ]
+
+
+class PostgresSnapshot(_LibpqSnapshot):
+    dialect = "postgres"
+
+    def _start(self, options: SnapshotOptions) -> None:
+        # With row security off, a query that a policy applies to fails, where it would otherwise lose rows.
+        begin = partial(
+            self._begin,
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL standard_conforming_strings TO on; "
+            f"SET LOCAL row_security TO {'on' if options.accepts_policies else 'off'}",
+        )
+        if not options.lists_transactions:
+            begin()
+            return
+        found = open_around(lambda: dict(self._connection.execute(_OPEN_TRANSACTIONS).fetchall()), begin)
+        self.open_transactions = replace(found, ids=self._connection.execute(_PRIMARY_IDS).fetchone() or (0, 0))
+
+    def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
+        given = self.native_columns(sql, label)
+        types, selected = zip(*(self._portable(column, as_is(column.name)) for column in given), strict=True)
+        if selected != tuple(map(self.quote, given.names)):
+            sql = f"SELECT {', '.join(selected)} FROM {self.nested(sql)}"
+        columns = pa.schema(zip(given.names, types, strict=True))
+        return Result(columns, self._batches(sql, label, columns))
+
+    def definitions(self, sql: str, label: str, columns: pa.Schema) -> list[object]:
+        """A table gets a new file when it is truncated and filled again, or rewritten by ALTER TABLE."""
+        found: list[Any] = super().definitions(sql, label, columns)
+        with self._errors(label):
+            files = self._connection.execute(_FILES, [[table for *_, table in found]]).fetchall()
+        return [*found, *files]
+
+    def _portable(self, column: pa.Field, as_is: bool) -> tuple[pa.DataType, str]:
+        """The type that other databases know it by, and the SQL that gives it so."""
+        name, spelt = self.quote(column.name), column.type.type_name
+        if as_is:
+            return column.type, name
+        if spelt.endswith("[]") or spelt == "record":
+            return TYPES["json"], f"to_json({name})"
+        if spelt == "money":
+            return NUMBER, f"{name}::numeric"
+        return TYPES["json"] if spelt == "json" else arrow_type(spelt), name
+
+    def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array], None, None]:
+        yield from in_order(partial(_parsed, data, columns) for data in self.copy_out(sql, label, "csv", 2**22))
+
+    def has_binary_form(self, type: pa.DataType) -> bool:
+        """Whether its binary form means the same on another server. That of the others holds object ids."""
+        spelt = type.type_name
+        return self._oids[spelt] < _FIRST_USER_TYPE and not spelt.startswith(("reg", "aclitem", "pg_", "record"))
+
+    def copy_out(self, sql: str, label: str, format: str, size: int) -> Generator[bytes, None, None]:
+        """Whole rows, about `size` bytes at a time. psycopg's own reader takes three times as long a row."""
+        wire = self._connection.pgconn
+        with self._errors(label):
+            wire.send_query(f"COPY ({sql}\n) TO STDOUT (FORMAT {format})".encode())
+            next_result(wire)
+            next_row, rows = wire.get_copy_data, bytearray()
+            while True:
+                length, row = next_row(1)
+                if length > 0:
+                    rows += row
+                elif length:
+                    break
+                elif len(rows) >= size:
+                    yield bytes(rows)
+                    rows.clear()
+                else:
+                    receive(wire)
+            only_result(wire)
+        if rows:
+            yield bytes(rows)
+
+
+def _parsed(data: bytes, columns: pa.Schema) -> list[pa.Array]:
+    table = csv.read_csv(
+        pa.BufferReader(b"\n" + data),  # or a first value that starts with a BOM would lose it
+        csv.ReadOptions(
+            use_threads=False, block_size=len(data) + 2, skip_rows=1, column_names=map(str, range(len(columns)))
+        ),
+        csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            default_column_type=pa.string(),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    return _unhexed([whole(column) for column in table.columns], columns)
+
+
+class RedshiftSnapshot(_LibpqSnapshot):
+    """It has no COPY TO STDOUT, so rows come through a cursor."""
+
+    dialect = "redshift"
+
+    def _start(self, options: SnapshotOptions) -> None:
+        # READ ONLY refuses queries that Redshift plans with tables of its own. A cursor takes only a SELECT,
+        # and the transaction is never committed.
+        self._begin("BEGIN")
+
+    def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
+        columns = pa.schema(
+            (each.name, TYPES["json"] if each.type.type_name == "super" else arrow_type(each.type.type_name))
+            for each in self.native_columns(sql, label)
+        )
+        return Result(columns, self._batches(sql, label, columns))
+
+    def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array], None, None]:
+        with self._errors(label):
+            cursor = self._connection.cursor()
+            for oid in self._oids.values():
+                cursor.adapters.register_loader(oid, TextLoader)
+            cursor.execute(f"DECLARE towpath_rows CURSOR FOR {sql}".encode())
+            while rows := cursor.execute(f"FETCH {_REDSHIFT_FETCH_ROWS} FROM towpath_rows".encode()).fetchall():
+                yield _unhexed([pa.array(column, pa.string()) for column in zip(*rows, strict=True)], columns)
+            cursor.execute("CLOSE towpath_rows")

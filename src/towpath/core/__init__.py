@@ -1,0 +1,1 @@
+"""The interfaces between sources, writers and connectors, and the values that pass through them."""

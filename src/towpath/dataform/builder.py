@@ -1,0 +1,92 @@
+"""What is the same in running a step on any database."""
+
+import uuid
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+
+from towpath.config.destinations import TableOptions
+from towpath.core.database import Session, Target
+from towpath.core.summary import Outcome
+from towpath.dataform.actions import Action
+from towpath.dataform.builds import Build
+from towpath.dataform.selection import Step
+from towpath.errors import ConfigError, DataError
+from towpath.writing import state_tables as records
+from towpath.writing.writer import RunInfo
+
+
+class Builder(ABC):
+    def __init__(self, origin: RunInfo, location: str | None) -> None:
+        self.origin = origin
+        self._location = location
+        self._attempt = replace(origin, batch=uuid.uuid4().hex)  # a run that is retried gets a new builder
+        self._was_built_before: dict[Action, bool] = {}
+
+    def held_open(self) -> AbstractContextManager[object]:
+        """For the length of the run."""
+        return nullcontext()
+
+    def run(self, step: Step) -> Outcome:
+        action = step.action
+        try:
+            if action.is_model:
+                rows = self._build(action, step)
+                if self._was_built_before.get(action):
+                    return Outcome(
+                        str(action), "nothing-new", notes=("This run added its rows before it was retried.",)
+                    )
+                return Outcome(str(action), "loaded", rows, rows, done="view built" if action.kind == "view" else "")
+            if action.kind == "assertion":
+                self._assert(action)
+                return Outcome(str(action), "passed")
+            self._operate(action)
+            return Outcome(str(action), "loaded", done="operation run")
+        except (ConfigError, DataError) as error:
+            raise DataError(f"{action.file}: {error}", error.detail) from None
+
+    @abstractmethod
+    def _build(self, model: Action, step: Step) -> int:
+        """Gives the number of rows written."""
+
+    @abstractmethod
+    def _assert(self, assertion: Action) -> None: ...
+
+    @abstractmethod
+    def _operate(self, operation: Action) -> None: ...
+
+    def target(self, action: Action) -> Target:
+        if "." in action.target["schema"] + action.target["name"]:
+            raise ConfigError("a dataset's or table's name cannot hold a dot.")
+        options = TableOptions.model_construct(database="", table=str(action), mode="replace", location=self._location)
+        return Target(str(action), options, project=action.target.get("database"))
+
+    def _load_id(self, session: Session, model: Action) -> str:
+        """A retried run builds each model again from today's SQL and data, unless that would append rows twice."""
+        usual = Build.of(model, is_a_table_now=True, full_refresh=self.origin.full_refresh)
+        return (self.origin if usual.appends else self._attempt).load_id(session.key)
+
+    def _latest(self, session: Session, model: Action) -> records.Latest:
+        latest = records.read_latest(session, load_id := self._load_id(session, model))
+        self._was_built_before.setdefault(model, bool(latest.own))
+        if latest.own:
+            ours = f"destination = {session.literal(session.key)} AND load_id = {session.literal(load_id)}"
+            digest = session.query(f"SELECT fingerprint FROM {session.state('loads')} WHERE {ours}")[0][0]
+            if digest not in ("", model.digest):
+                raise DataError(
+                    f"this run has already added its rows to {model}, but that model or one that it depends on has "
+                    "been edited since. Start a new run with --full-refresh to rebuild it."
+                )
+        return latest
+
+    def _record(self, session: Session, build: Build, version: int, rows: str) -> None:
+        """`rows` is SQL."""
+        records.add_load(
+            session,
+            version + 1,
+            self._load_id(session, build.model),
+            self.origin.pipeline,
+            resets=not build.is_incremental,
+            counts=(rows, rows, 0),
+            fingerprint=build.model.digest,
+        )

@@ -1,0 +1,168 @@
+"""Finding a CSV's header and delimiter in its first lines."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate, chain, islice
+
+from towpath.formats.layout import HEADER_WITHIN_LINES, Layout, Reading
+from towpath.formats.signatures import html_problem, json_problem, markup_problem
+from towpath.formats.streams import FileError, wrong_encoding
+
+DELIMITERS = ",;\t|"
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
+_EXCEL_HINT = re.compile(r'"?sep=([^\r\n"]?)"?[,;|\s]*', re.IGNORECASE)
+_ROWS_TO_COMPARE = 20
+_DECIMAL_COMMA = re.compile(r"\d,\d")
+
+
+@dataclass(frozen=True)
+class Start:
+    layout: Layout
+    delimiter: str
+    offset: int  # of the first record after the header
+    is_spaced: bool = False  # whether a space follows each delimiter, as part of it
+
+
+@dataclass(frozen=True)
+class _Line:
+    cells: list[str]
+    delimiter: str
+    first: int  # counted from 0
+    after: int
+
+
+def find_start(head: bytes, reading: Reading) -> Start | None:
+    """None for a file with nothing in it."""
+    format = reading.format
+    found = islice(_LINE.finditer(head), format.skip_lines + HEADER_WITHIN_LINES)
+    raw = [line[0] for line in found]
+    lines = [line.decode(errors="replace") for line in raw]
+    delimiters = _delimiters(lines, reading)
+    candidates = [_rows(lines, delimiter, reading) for delimiter in delimiters]
+    try:
+        line = (_declared_header if format.header and reading.columns else _first_row)(candidates, reading)
+    except FileError:
+        _refuse_document(head)
+        raise
+    if not (line and _is_as_declared(line, head, reading)):
+        _refuse_document(head)
+    if line is None:
+        if head[sum(map(len, raw)) :].strip(b",;|\t\r\n "):
+            raise FileError(f"has no header or row in its first {len(raw)} lines. Set `format.skip_lines`.")
+        return None
+    offsets = [0, *accumulate(map(len, raw))]
+    if not format.header:
+        return Start(reading.by_position(len(line.cells)), line.delimiter, offsets[line.first])
+    if not reading.columns and any("\ufffd" in cell for cell in line.cells):
+        raise wrong_encoding(format, line.first + 1)
+    gaps, top = len(line.cells) - 1, [lines[line.first], *lines[line.after : line.after + 1]]
+    is_spaced = gaps > 0 and all(each.count(f"{line.delimiter} ") >= gaps for each in top)
+    return Start(reading.by_name(line.cells, line.first + 1), line.delimiter, offsets[line.after], is_spaced)
+
+
+def stated_delimiter(line: str) -> str | None:
+    """The delimiter that a line such as `sep=;` gives to Excel."""
+    found = _EXCEL_HINT.fullmatch(line)
+    return found[1] if found and found[1] and found[1].isascii() and not found[1].isalnum() else None
+
+
+def _delimiters(lines: list[str], reading: Reading) -> str:
+    """Those that the file may have."""
+    format = reading.format
+    for at, line in enumerate(lines[: format.skip_lines + 1]):
+        if stated := stated_delimiter(line):
+            if format.delimiter not in (None, stated) and at == format.skip_lines:
+                raise FileError(
+                    "`sep=` names a delimiter other than `format.delimiter`. Remove that setting to obey the file, "
+                    "or pass over the line with `format.skip_lines`.",
+                    line=at + 1,
+                )
+            return format.delimiter or stated
+    return format.delimiter or DELIMITERS
+
+
+def _is_as_declared(line: _Line, head: bytes, reading: Reading) -> bool:
+    """Whether the file has the shape that the pipeline gives it, in which case its values may be markup or JSON."""
+    if reading.format.header:
+        return bool(reading.columns)
+    is_telling = len(line.cells) > 1 or reading.format.quote == "none"
+    return is_telling and reading.fits_by_position(len(line.cells)) and not html_problem(head)
+
+
+def _refuse_document(head: bytes) -> None:
+    if problem := markup_problem(head) or json_problem(head):
+        raise FileError(problem)
+
+
+def _rows(lines: list[str], delimiter: str, reading: Reading) -> Iterator[_Line]:
+    """A row from each line on, so that a stray quote in a title cannot swallow the header."""
+    format = reading.format
+    for first in range(format.skip_lines, len(lines)):
+        line = lines[first]
+        if not line.strip(",;|\t\r\n " + delimiter) or _EXCEL_HINT.fullmatch(line):
+            continue
+        if format.comment and line.startswith(format.comment):
+            continue
+        reader = csv.reader(
+            lines[first:],
+            delimiter=delimiter,
+            quotechar=None if format.quote == "none" else format.quote,
+            quoting=csv.QUOTE_NONE if format.quote == "none" else csv.QUOTE_MINIMAL,
+            skipinitialspace=delimiter != " ",
+        )
+        try:
+            cells = next(reader)
+        except csv.Error:  # a field too long to be a name; the parser will judge it
+            if format.header and not reading.columns:
+                raise FileError("the header has a name of over 128 KiB, which is the limit.", line=first + 1) from None
+            cells = [cell[:80] for cell in line.split(delimiter)]
+        yield _Line(cells, delimiter, first, first + reader.line_num)
+
+
+def _declared_header(candidates: list[Iterator[_Line]], reading: Reading) -> _Line | None:
+    seen: list[_Line] = []
+
+    def rows() -> Iterator[list[str]]:
+        for line in chain.from_iterable(zip(*candidates, strict=False)):
+            seen.append(line)
+            yield line.cells
+
+    if (at := reading.header_among(rows())) is not None:
+        above = [(each.first + 1, each.cells) for each in seen[:at] if each.delimiter == seen[at].delimiter]
+        reading.refuse_rows_above(above, seen[at].cells)
+        return seen[at]
+    if any("\ufffd" in cell for each in seen[:1] for cell in each.cells):
+        raise wrong_encoding(reading.format, 1)
+    if seen:
+        raise reading.no_header(each.cells for each in seen)
+    return None
+
+
+def _first_row(candidates: list[Iterator[_Line]], reading: Reading) -> _Line | None:
+    firsts = [(line, rows) for rows in candidates for line in islice(rows, 1)]
+    if not firsts:
+        return None
+    if not reading.format.header and reading.positional_names:
+        firsts = [each for each in firsts if reading.fits_by_position(len(each[0].cells))] or firsts[:1]
+    # The delimiter that splits the line furthest. A comma wins a tie, unless the rows fit both and it may
+    # be part of a name or a number.
+    best = max((line for line, _ in firsts), key=lambda line: len(line.cells))
+    if not reading.format.header and not _DECIMAL_COMMA.search(best.delimiter.join(best.cells)):
+        return best
+    fewest = 2 if reading.format.header else max(2, len(best.cells))
+    rivals = [(line, rows) for line, rows in firsts if len(line.cells) >= fewest]
+    if len(rivals) > 1 and sum(_is_table(line, rows, reading) for line, rows in rivals) > 1:
+        raise FileError(
+            "the rows split evenly at more than one delimiter. Set `format.delimiter`.", line=best.first + 1
+        )
+    return best
+
+
+def _is_table(first: _Line, rest: Iterator[_Line], reading: Reading) -> bool:
+    """Whether the top rows are all as wide as the first, and none was split inside its quotes."""
+    top, quote = [first, *islice(rest, _ROWS_TO_COMPARE)], reading.format.quote
+    return (len(top) > 1 or not reading.format.header) and all(
+        len(line.cells) == len(first.cells) and (quote == "none" or quote not in "".join(line.cells)) for line in top
+    )

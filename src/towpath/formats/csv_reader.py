@@ -1,0 +1,236 @@
+"""CSV, cut at record ends so that pyarrow can parse the pieces on several threads."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from towpath.config.reading import bad_rows_allowed
+from towpath.errors import counted
+from towpath.formats.csv_header import find_start
+from towpath.formats.csv_syntax import CR, LF, Dialect, last_line_end
+from towpath.formats.layout import HEADER_WITHIN_LINES, Field, Layout, Reading
+from towpath.formats.raw import REPEATED_HEADER, BadRow, Rows
+from towpath.formats.streams import (
+    MAX_ROW_BYTES,
+    FileError,
+    count_lines,
+    row_too_long,
+    utf8_blocks,
+    wrong_encoding,
+)
+from towpath.values.arrays import Numbers, flags, whole
+
+_QUOTE_REMEDY = (
+    "A quote inside quotes must be doubled, or follow `format.escape`. "
+    "If quotes are plain text in this file, set `format.quote: none`."
+)
+
+
+class _Parsed(NamedTuple):
+    columns: dict[int, pa.Array]  # by position
+    records: Numbers
+    span: int
+    bad: list[BadRow]
+
+
+class CsvReader:
+    _layout: Layout
+    _dialect: Dialect
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self._path = path
+        self._reading = reading
+        self._format = reading.format
+
+    def stretches(self) -> Iterator[Callable[[], Rows]]:
+        for offset, data, is_strict in self._chunks():
+            yield partial(self._rows, offset, data, is_strict)
+
+    def _chunks(self) -> Iterator[tuple[int, bytes, bool]]:
+        """Whole records, with their offset in the text and whether they are strict CSV."""
+        blocks = utf8_blocks(self._path, self._format)
+        data = b""
+        for block in blocks:
+            data += block
+            if count_lines(data) > self._format.skip_lines + HEADER_WITHIN_LINES or len(data) > MAX_ROW_BYTES:
+                break
+        if len(data) > MAX_ROW_BYTES and not last_line_end(data, MAX_ROW_BYTES):
+            raise row_too_long(1)
+        if not (start := find_start(data, self._reading)):
+            return
+        format = self._format.model_copy(update={"trim": True}) if start.is_spaced else self._format
+        self._layout, self._dialect = start.layout, Dialect.of(format, start.delimiter)
+        offset, data = start.offset, data[start.offset :]
+        rest, finished = b"", False
+        while data or not finished:
+            if not finished:
+                more = next(blocks, None)
+                finished = more is None
+                more = b"\n" if more is None else more
+                # Joined only as far as the block's last line, so that usually the join is the one copy made.
+                end = last_line_end(more, len(more)) or len(more)
+                data, rest = b"".join([data, rest, memoryview(more)[:end]]), more[end:]
+            end, is_strict = self._dialect.cut(data)
+            if end:
+                if end > MAX_ROW_BYTES:
+                    self._check_row_lengths(offset, data[:end], is_strict)
+                yield offset, data[:end], is_strict
+                offset, data = offset + end, data[end:]
+            elif self._dialect.starts_malformed(data):
+                raise FileError(f"text follows a closing quote. {_QUOTE_REMEDY}", line=self._line_at(offset))
+            elif finished:
+                raise FileError(f"a quote is never closed. {_QUOTE_REMEDY}", line=self._line_at(offset))
+            elif len(data) > MAX_ROW_BYTES:
+                raise row_too_long(self._line_at(offset))
+
+    def _check_row_lengths(self, offset: int, data: bytes, is_strict: bool) -> None:
+        """Only a chunk's first record can have outgrown a block."""
+        if self._dialect.records(self._dialect.strict(data, is_strict), 1).ends[0] > MAX_ROW_BYTES:
+            raise row_too_long(self._line_at(offset))
+
+    def _rows(self, offset: int, data: bytes, is_strict: bool) -> Rows:
+        layout, strict = self._layout, self._dialect.strict(data, is_strict)
+        columns, records, span, bad = self._parse(offset, data, strict)
+        filled = [at for at in layout.unnamed if flags(pc.not_equal(columns[at], b"")).any()]
+        ignored = list(map(self._reading.unnamed_values, filled))
+        read = [columns[field.position] for field in layout.fields]
+        if layout.named < 2:
+            return Rows(layout, read, records, span, bad, ignored)
+        backwards = partial(self._backwards, strict, span)
+        rows = Rows(layout, read, records, span, bad, ignored, backwards)
+        if not (repeats := self._repeated_headers(columns, len(records))).any():
+            return rows
+        return rows.without(repeats, [BadRow(record, REPEATED_HEADER) for record in records[repeats].tolist()])
+
+    def _backwards(self, strict: bytes, span: int) -> Iterator[tuple[int, list[str]]]:
+        return zip(count(span - 1, -1), self._dialect.backwards(strict))
+
+    def _repeated_headers(self, columns: dict[int, pa.Array], rows: int) -> Numbers:
+        """Files that were joined end to end repeat their header, which would pass for a row of text."""
+        named = [(name, columns[at]) for at in columns if (name := self._layout.header[at])]
+        repeats = np.ones(rows, bool)
+        for name, column in sorted(named, key=lambda each: each[1].get_total_buffer_size()):
+            repeats &= flags(pc.match_substring(column, name))  # a BOM or spaces may come with it
+            if not repeats.any():
+                return repeats
+        for at in np.flatnonzero(repeats):
+            repeats[at] = all(_bare(column[at]) == name for name, column in named)
+        return repeats
+
+    def _parse(self, offset: int, data: bytes, strict: bytes) -> _Parsed:
+        try:
+            columns = self._columns(strict)
+            if not _may_hold_blank_rows(read := list(columns.values()), self._format.keep_empty):
+                return _Parsed(columns, np.arange(len(read[0])), len(read[0]), [])
+        except pa.ArrowInvalid:
+            try:
+                data.decode()
+            except UnicodeDecodeError as error:
+                raise wrong_encoding(self._format, self._line_at(offset + error.start)) from None
+        return self._parse_carefully(strict)
+
+    def _parse_carefully(self, strict: bytes) -> _Parsed:
+        """Take out the blank and ragged records, then parse the rest."""
+        width = self._layout.width
+        records = self._dialect.records(strict, width)
+        numbers = np.cumsum(~records.blank) - 1
+        whole_rows = ~records.blank & (records.fields == width)
+        bad = [
+            self._ragged(int(numbers[at]), int(records.fields[at]), strict[records.starts[at] : records.ends[at]])
+            for at in np.flatnonzero(~records.blank & ~whole_rows)[: bad_rows_allowed(self._format.max_bad_rows) + 1]
+        ]
+        kept = np.frombuffer(strict, np.uint8)[np.repeat(whole_rows, records.ends - records.starts + 1)]
+        return _Parsed(self._columns(kept.tobytes()), numbers[whole_rows], int(numbers[-1]) + 1, bad)
+
+    def _ragged(self, record: int, fields: int, text: bytes) -> BadRow:
+        width = self._layout.width
+        cause = f"the row has {counted(fields, 'field')} where {width} {'is' if width == 1 else 'are'} expected. "
+        cause += "A value that holds the delimiter needs quotes" if fields > width else "Check `format.delimiter`"
+        if self._format.header and not self._reading.columns and record == 0:
+            cause += "; if a title stands above the header, set `format.skip_lines`"
+        # Which field is which cannot be told, so the text is kept only if none could be private.
+        public = self._layout.hides_nothing and fields < width
+        public &= not (self._reading.columns and self._layout.unnamed)
+        content = json.dumps(text.decode(errors="replace"), ensure_ascii=False) if public else None
+        return BadRow(record, cause, content=content)
+
+    def _columns(self, strict: bytes) -> dict[int, pa.Array]:
+        layout, format = self._layout, self._format
+        loaded = {field.position for field in layout.fields}
+        wanted = set(loaded)
+        if len(wanted) < 2:  # it takes two columns to tell a repeated header from a row
+            wanted.update([at for at, name in enumerate(layout.header) if name][:2] or [0])
+        read = sorted({*wanted, *layout.unnamed})
+        table = csv.read_csv(
+            pa.BufferReader(strict or b"\n"),
+            csv.ReadOptions(use_threads=False, block_size=len(strict) + 1, column_names=map(str, range(layout.width))),
+            csv.ParseOptions(
+                delimiter=self._dialect.delimiter.decode(),
+                quote_char=(self._dialect.quote in strict and self._dialect.quote.decode()) or False,  # quicker without
+                newlines_in_values=True,
+            ),
+            csv.ConvertOptions(
+                include_columns=list(map(str, read)),
+                column_types={
+                    str(at): pa.binary() for at in read if at not in loaded
+                },  # their encoding does not matter
+                default_column_type=pa.string(),
+                null_values=[*format.null_values, *([] if format.keep_empty else [""])],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=format.quoted_nulls,
+            ),
+        )
+        return {at: whole(table[str(at)]) for at in read}
+
+    def finish(self) -> list[str]:
+        return []
+
+    def _line_at(self, offset: int) -> int:
+        line, previous = 1, b""
+        for block in utf8_blocks(self._path, self._format):
+            line += count_lines(previous + block[:offset]) - count_lines(previous)
+            offset, previous = offset - len(block), block[-1:] or previous
+            if offset <= 0:
+                break
+        return line
+
+    def lines(self, records: Sequence[int]) -> list[int]:
+        wanted, line = np.array(records), 0
+        lines: list[int] = []
+        for offset, data, is_strict in self._chunks():
+            line = line or self._line_at(offset)
+            strict = self._dialect.strict(data, is_strict)
+            found = self._dialect.records(strict, self._layout.width)
+            starts, text = found.starts[~found.blank], np.frombuffer(strict, np.uint8)
+            breaks = np.flatnonzero((text == LF) | ((text == CR) & (np.append(text[1:], 0) != LF)))
+            here = wanted < len(starts)
+            lines += (line + np.searchsorted(breaks, starts[wanted[here]])).tolist()
+            wanted, line = wanted[~here] - len(starts), line + len(breaks)
+            if not len(wanted):
+                break
+        return lines
+
+    def place(self, line: int, field: Field | None) -> str:
+        return f"line {line}"
+
+
+def _bare(cell: pa.Scalar) -> str:
+    return str(cell.as_buffer(), errors="replace").strip('\ufeff" ').strip()
+
+
+def _may_hold_blank_rows(columns: list[pa.Array], keep_empty: bool) -> bool:
+    """Whether some row is empty in every column that was read, as a line of only delimiters would be."""
+    if not keep_empty and not all(column.null_count for column in columns):
+        return False
+    empty = np.ones(len(columns[0]), bool)
+    for column in columns:
+        empty &= ~flags(pc.not_equal(column, ""))
+    return bool(empty.any())

@@ -1,0 +1,237 @@
+"""A run's files as parts, with its bad rows counted and placed."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from towpath.config.reading import bad_rows_allowed, too_many_bad_rows
+from towpath.core.batch import Batch, Reject, batch_sizes
+from towpath.core.store import Fetched
+from towpath.errors import DataError, StalePlanError, listed
+from towpath.formats.csv_reader import CsvReader
+from towpath.formats.layout import Reading
+from towpath.formats.raw import BadRow, Reader, Rows, typed
+from towpath.formats.streams import FileError
+from towpath.formats.totals import FileEnd
+from towpath.util.channel import in_order
+from towpath.values.arrays import Numbers
+
+_SAMPLE_BYTES = 2**19
+
+
+def _reader(path: Path, reading: Reading) -> Reader:
+    match reading.format.type:
+        case "csv":
+            return CsvReader(path, reading)
+        case "jsonl":
+            from towpath.formats.jsonl_reader import JsonLinesReader
+
+            return JsonLinesReader(path, reading)
+        case "parquet":
+            from towpath.formats.parquet_reader import ParquetReader
+
+            return ParquetReader(path, reading)
+        case "xlsx":
+            from towpath.formats.xlsx_reader import XlsxReader
+
+            return XlsxReader(path, reading)
+
+
+@dataclass
+class _File:
+    name: str
+    reader: Reader
+    is_intact: Callable[[], bool]
+    first: int = 0  # the origin of its record 0
+    good: int = 0
+    bad: list[BadRow] = field(default_factory=list)
+    rejects: list[Reject] = field(default_factory=list)  # the bad rows with their lines, once the file has been read
+
+    def named(self, error: FileError) -> Exception:
+        return self.changed() or DataError(f"{self.name}{error}", error.detail)
+
+    def changed(self) -> Exception | None:
+        return None if self.is_intact() else StalePlanError(f"{self.name} changed while it was read.")
+
+    def refusal(self, row: BadRow, reason: str) -> Exception:
+        return self.changed() or DataError(
+            f"{self.place(self.reader.lines([row.record])[0], row)}: {row.cause}. {reason}",
+            f"The value is {row.value!r}." if row.value is not None else "",
+        )
+
+    def place(self, line: int, row: BadRow | None = None) -> str:
+        field = row.field if row else None
+        return f"{self.name}, {self.reader.place(line, field)}" + (f", column `{field.name}`" if field else "")
+
+
+@dataclass
+class _Pile:
+    """Rows on their way to being a part."""
+
+    room: int
+    batches: list[pa.RecordBatch] = field(default_factory=list)
+    origins: list[Numbers] = field(default_factory=list)
+    ignored: dict[str, None] = field(default_factory=dict)
+    keys: dict[str, None] = field(default_factory=dict)
+    size: int = 0
+
+
+class Parser:
+    """Reads one run's bundles, one after another. Origins and the allowance of bad rows run through them all."""
+
+    def __init__(self, reading: Reading, *, sample: bool = False, each_file: bool = False) -> None:
+        """A `sample` is the first stretch of rows alone. With `each_file`, each has an allowance of its own."""
+        self._each_file = each_file
+        self._reading = reading
+        self._sample = sample
+        self._sizes = batch_sizes(reading.filters)
+        self._files: list[_File] = []
+        self._next_origin = 0
+        self._bad_rows = 0
+
+    def parts(self, bundle: Sequence[Fetched]) -> Generator[Batch, None, None]:
+        """The last part, which may have no rows, carries the bundle's rejects."""
+        return self._parts(
+            [_File(each.listed.key, _reader(each.path, self._reading), each.is_intact) for each in bundle]
+        )
+
+    def parts_of(self, name: str, reader: Reader) -> Generator[Batch, None, None]:
+        """For a run that reads this one source."""
+        yield from self._parts([_File(name, reader, lambda: True)])
+        self.finish()
+
+    def finish(self) -> None:
+        """Judge the share of bad rows, which is known only after the run's last bundle."""
+        if not self._each_file:
+            self._refuse_share(self._files)
+
+    def _refuse_share(self, files: list[_File]) -> None:
+        bad = sum(len(file.bad) for file in files)
+        read = bad + sum(file.good for file in files)
+        if reason := too_many_bad_rows(self._reading.format.max_bad_rows, bad, read):
+            worst = max(files, key=lambda file: len(file.bad))
+            raise DataError(f"{worst.rejects[0]} {reason}")
+
+    def _parts(self, files: list[_File]) -> Generator[Batch, None, None]:
+        pile = _Pile(next(self._sizes))
+        names = dict.fromkeys(file.name for file in files)
+        notes: dict[str, list[str]] = {}
+        for file, rows in self._stretches(files):
+            if not self._files or file is not self._files[-1]:
+                file.first = self._next_origin
+                self._files.append(file)
+                self._bad_rows = 0 if self._each_file else self._bad_rows
+            if rows is None:
+                for note in self._finish_file(file):
+                    notes.setdefault(note, []).append(file.name)
+                continue
+            if self._sample and pile.size >= _SAMPLE_BYTES:
+                yield self._part(pile, list(_rejects(file)))
+                return
+            self._count_bad(file, rows.bad)
+            file.good += len(rows.records)
+            if (batch := rows.batch()).num_columns:
+                if pile.batches and (pile.size >= pile.room or batch.schema != pile.batches[0].schema):
+                    yield self._part(pile)
+                    pile = _Pile(next(self._sizes))
+                pile.batches.append(batch)
+                pile.origins.append(rows.records + self._next_origin)
+                pile.ignored |= dict.fromkeys([*rows.layout.ignored, *rows.ignored])
+                pile.keys[file.name] = None
+                pile.size += batch.get_total_buffer_size()
+            self._next_origin += rows.span
+        rejects = [reject for file in files for reject in file.rejects]
+        for file in files:
+            if error := file.changed():
+                raise error
+        pile.keys = pile.keys or names
+        yield self._part(pile, rejects, [f"{listed(keys, 3)}: {note}" for note, keys in notes.items()], last=True)
+
+    def _stretches(self, files: list[_File]) -> Iterator[tuple[_File, Rows | None]]:
+        """Each file's stretches, and then None. Those that could be its last wait, since they may hold totals."""
+        format = self._reading.format
+        may_have_total = format.total_row == "bad" and format.header and format.type in ("csv", "xlsx")
+        end = FileEnd(format.null_values)
+        for file, rows in in_order(self._jobs(files)):
+            if rows is None:
+                yield from ((file, each) for each in end.without_totals())
+                yield file, None
+            elif may_have_total:
+                yield from ((file, each) for each in end.hold(rows))
+            else:
+                yield file, rows
+
+    def _jobs(self, files: list[_File]) -> Iterator[Callable[[], tuple[_File, Rows | None]]]:
+        def job(file: _File, stretch: Callable[[], Rows] | None) -> tuple[_File, Rows | None]:
+            try:
+                return file, typed(stretch(), self._reading) if stretch else None
+            except FileError as error:
+                raise file.named(error) from None
+
+        for file in files:
+            try:
+                for stretch in file.reader.stretches():
+                    yield partial(job, file, stretch)
+            except FileError as error:
+                raise file.named(error) from None
+            yield partial(job, file, None)
+
+    def _finish_file(self, file: _File) -> list[str]:
+        try:
+            notes = file.reader.finish()
+        except FileError as error:
+            raise file.named(error) from None
+        if file.bad and not file.good:
+            raise file.refusal(file.bad[0], "The file has no good row, so it fails whatever `format.max_bad_rows` is.")
+        if file.bad and (changed := file.changed()):
+            raise changed
+        file.rejects = list(_rejects(file))
+        if self._each_file:
+            self._refuse_share([file])
+        return notes
+
+    def _count_bad(self, file: _File, bad: Sequence[BadRow]) -> None:
+        allowed = bad_rows_allowed(self._reading.format.max_bad_rows)
+        for row in bad:
+            file.bad.append(row := replace(row, record=row.record + self._next_origin - file.first))
+            self._bad_rows += 1
+            if self._bad_rows > allowed:
+                raise file.refusal(
+                    row,
+                    f"That is one more bad row than the {allowed:,} that `format.max_bad_rows` allows."
+                    if allowed
+                    else "To load the rest and keep such rows aside, set `format.max_bad_rows`.",
+                )
+
+    def _part(
+        self, pile: _Pile, rejects: Sequence[Reject] = (), notes: Sequence[str] = (), last: bool = False
+    ) -> Batch:
+        if pile.batches:
+            rows = pa.Table.from_batches(pile.batches)
+        else:
+            fields = self._reading.by_position(0).fields if self._reading.columns else ()
+            rows = pa.schema([(each.name, each.type) for each in fields]).empty_table()
+        origins = np.concatenate([np.empty(0, np.int64), *pile.origins])
+        locate = partial(self._locate, list(pile.keys))
+        read = len(rows) + len(rejects)
+        return Batch(
+            rows, origins, locate, read=read, rejects=rejects, ignored=list(pile.ignored), notes=notes, last=last
+        )
+
+    def _locate(self, keys: list[str], origin: int | None) -> str:
+        if origin is None:
+            return keys[0] if len(keys) == 1 else f"{keys[0]} to {keys[-1]}" if keys else "The source"
+        file = self._files[bisect_right(self._files, origin, key=lambda each: each.first) - 1]
+        return file.place(file.reader.lines([origin - file.first])[0])
+
+
+def _rejects(file: _File) -> Iterator[Reject]:
+    lines = file.reader.lines([row.record for row in file.bad]) if file.bad else []
+    for row, line in zip(file.bad, lines, strict=True):
+        column = row.field.name if row.field else None
+        yield Reject(file.name, line, column, row.cause, row.content, file.place(line, row))

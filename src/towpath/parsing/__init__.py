@@ -1,1 +1,0 @@
-"""Files into typed rows."""

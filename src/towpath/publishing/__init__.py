@@ -1,1 +1,0 @@
-"""The one protocol by which rows reach a table: staged, checked, recorded and committed together."""

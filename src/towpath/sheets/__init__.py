@@ -1,1 +1,0 @@
-"""Spreadsheet tabs, as destinations and as sources."""

@@ -1,0 +1,1 @@
+"""Files in a store as a source."""

@@ -1,0 +1,1 @@
+"""A database's query or table as a source."""

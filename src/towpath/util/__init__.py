@@ -1,0 +1,1 @@
+"""Threads, scratch folders, retries and stopping. Nothing here knows about pipelines."""
