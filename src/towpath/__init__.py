@@ -13,3 +13,9 @@ def python_filter(function: _Function) -> _Function:
     """
     function.__dict__["towpath_filter"] = True
     return function
+
+
+def python_source(function: _Function) -> _Function:
+    """Mark a function that yields rows, so that a pipeline may name it as its source."""
+    function.__dict__["towpath_source"] = True
+    return function
