@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -17,11 +17,11 @@ from towpath.values.arrays import whole
 from towpath.values.convert import standardised
 from towpath.values.names import repeated
 
-Function = Callable[[Any], Any]
+Function = Callable[..., Any]
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-def find_function(name: str) -> Function:
+def find_function(name: str, role: Literal["filter", "source"] = "filter") -> Function:
     """`module:function`, from the working directory or an installed package."""
     module, _, attribute = name.partition(":")
     if (here := str(Path.cwd())) not in sys.path:
@@ -29,31 +29,31 @@ def find_function(name: str) -> Function:
     try:
         function: Function = getattr(importlib.import_module(module), attribute)
     except Exception as error:
-        raise ConfigError(f"The filter `python: {name}` cannot be imported: {error!r}") from None
-    if not getattr(function, "towpath_filter", False):
-        raise ConfigError(f"The filter `python: {name}` must be marked with @towpath.python_filter.")
+        raise ConfigError(f"The {role} `python: {name}` cannot be imported: {error!r}") from None
+    if not getattr(function, f"towpath_{role}", False):
+        raise ConfigError(f"The {role} `python: {name}` must be marked with @towpath.python_{role}.")
     return function
 
 
-def source_of(function: Function) -> str:
-    """Its whole module, and the project's other modules that this uses, since its helpers decide its result too.
+def code_of(module: str) -> str:
+    """An imported module, and the project's other modules that it uses, since helpers decide a result too.
 
     Comments, docstrings and layout are left out.
     """
-    return "\n\n".join(map(_bare_code, _files_of(function)))
+    return "\n\n".join(map(_bare_code, _files_of(module)))
 
 
 def text_of(function: Function) -> str:
     """The same modules as they are written, which is how records of format 1 knew a filter."""
-    return "".join(file.read_text("utf-8", "replace") for file in _files_of(function))
+    return "".join(file.read_text("utf-8", "replace") for file in _files_of(function.__module__))
 
 
-def _files_of(function: Function) -> list[Path]:
+def _files_of(module: str) -> list[Path]:
     """Found by their text, since an import inside a function has yet to run."""
-    first = Path(inspect.getfile(sys.modules[function.__module__]))
-    home = first.parents[function.__module__.count(".") + (first.stem == "__init__")]
+    first = Path(inspect.getfile(sys.modules[module]))
+    home = first.parents[module.count(".") + (first.stem == "__init__")]
     is_installed = home.name in ("site-packages", "dist-packages")
-    package = function.__module__.partition(".")[0]
+    package = module.partition(".")[0]
     files = [first]
     for file in files:  # which grows
         for level, name in _imports(file):

@@ -13,7 +13,7 @@ from towpath.config.filters import Filter, leading_projection
 from towpath.core.batch import Batch
 from towpath.errors import DataError
 from towpath.filters.lineage import derivation_of
-from towpath.filters.python import apply_function, find_function, source_of
+from towpath.filters.python import apply_function, code_of, find_function
 from towpath.values.arrays import flags, plain, whole
 from towpath.values.convert import as_text, standardised
 from towpath.values.engine import EvaluationError, evaluate, evaluate_on
@@ -45,7 +45,7 @@ class Filters:
     @cached_property
     def code(self) -> dict[str, str]:
         """The source of each Python filter."""
-        return {name: source_of(function) for name, function in self._functions.items()}
+        return {name: code_of(function.__module__) for name, function in self._functions.items()}
 
     def apply(self, part: Batch) -> Batch:
         if not part.rows.num_columns:

@@ -39,18 +39,7 @@ class JsonLinesReader:
             yield partial(self._parse, layout, header, first, lines)
 
     def finish(self) -> list[str]:
-        reading, keys = self._reading, sorted(self._keys)
-        reading.refuse_lookalikes(keys, "key")
-        if not keys or not (missing := [name for name in reading.lacking(keys) if name in reading.required]):
-            return []
-        names = listed(f"`{name}`" for name in missing)
-        if self._each_has_undeclared_key:
-            raise FileError(
-                f"no row has the key {names}, and every row has an undeclared key. If a key was renamed, give its "
-                "new name in the column's `from`. If files may lack it, give the column `optional: true`.",
-                f"The undeclared keys are: {listed((key[:40] for key in keys if fold(key) not in self._declared), 30)}",
-            )
-        return [f"no row has the key {names}, so NULL was loaded. If that is expected, set `optional: true`."]
+        return self._reading.absent_keys(sorted(self._keys), self._each_has_undeclared_key)
 
     def _every_key(self) -> list[str]:
         keys: dict[str, str] = {}

@@ -103,6 +103,21 @@ class Reading:
                     problem = f"has no {noun} `{name}`, but has `{like}`. Give that in the column's `from`."
                     raise FileError(problem, line=line)
 
+    def absent_keys(self, keys: Sequence[str], each_has_undeclared_key: bool) -> list[str]:
+        """Return a note on the required keys that no row has. Raise FileError if they seem to have been renamed."""
+        self.refuse_lookalikes(keys, "key")
+        if not keys or not (missing := [name for name in self.lacking(keys) if name in self.required]):
+            return []
+        names = listed(f"`{name}`" for name in missing)
+        if each_has_undeclared_key:
+            declared = set(map(fold, self.sources))
+            raise FileError(
+                f"no row has the key {names}, and every row has an undeclared key. If a key was renamed, give its "
+                "new name in the column's `from`. If files may lack it, give the column `optional: true`.",
+                f"The undeclared keys are: {listed((key[:40] for key in keys if fold(key) not in declared), 30)}",
+            )
+        return [f"no row has the key {names}, so NULL was loaded. If that is expected, set `optional: true`."]
+
     def no_header(self, rows: Iterable[Sequence[str]]) -> FileError:
         closest = min(rows, key=lambda cells: len(self.missing_from(cells)))
         missing = self.missing_from(closest)

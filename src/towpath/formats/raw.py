@@ -109,7 +109,7 @@ def typed(raw: Rows, reading: Reading) -> Rows:
             for row in rows[: most_bad + 1].tolist():
                 faults.setdefault(row, (field, cause))
     converted = replace(raw, columns=columns)
-    return converted.without(~good, _described(raw, faults)) if faults else converted
+    return converted.without(~good, described(raw, faults)) if faults else converted
 
 
 def _with_nul(values: pa.Array) -> Numbers:
@@ -129,7 +129,8 @@ def _plain_values(values: pa.Array) -> list[object]:
         return [None] if len(values) == 1 else [_plain_values(values[at : at + 1])[0] for at in range(len(values))]
 
 
-def _described(raw: Rows, faults: dict[int, tuple[Field, str]]) -> Iterator[BadRow]:
+def described(raw: Rows, faults: dict[int, tuple[Field, str]]) -> Iterator[BadRow]:
+    """Describe each row that has a fault, leaving out the values of private columns."""
     public = {
         field.name: _plain_values(values.take(list(faults)))
         for field, values in zip(raw.layout.fields, raw.columns, strict=True)
