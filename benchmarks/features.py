@@ -118,6 +118,40 @@ def sheets(scene, rows=100_000):
     yield f"clear, then write as text, without start-up: {time.perf_counter() - began:.2f} s, 2 requests"
 
 
+SHOP = """import datetime as dt, decimal, sys, towpath
+
+@towpath.python_source
+def orders(rows: int):
+    start = dt.datetime(2025, 1, 1, tzinfo=dt.UTC)
+    for first in range(0, rows, 1_000):
+        yield [
+            {"id": n, "placed_at": start + dt.timedelta(seconds=n), "amount": decimal.Decimal(n % 9_999) / 100,
+             "quantity": n % 7, "gift": n % 9 == 0, "note": f"order {n}"}
+            for n in range(first, min(first + 1_000, rows))
+        ]
+
+if __name__ == "__main__":
+    import dlt
+    duckdb = dlt.destinations.duckdb("warehouse.duckdb")
+    pipeline = dlt.pipeline("peer", pipelines_dir="dlt-work", destination=duckdb, dataset_name="raw")
+    pipeline.run(orders(int(sys.argv[1])), table_name="t", loader_file_format="parquet")
+"""
+
+
+def records(scene, rows=2_000_000):
+    """Dicts into DuckDB. This one does have dlt beside it, on the same generator."""
+    (scene.folder / "shop.py").write_text(SHOP)
+    source = {"python": "shop:orders", "arguments": {"rows": rows}}
+    scene.describe({"flow": "load-records", "source": source} | into(), **LOCAL)
+    settings = ["RUNTIME__DLTHUB_TELEMETRY=false", "DATA_WRITER__DISABLE_COMPRESSION=true"]
+    yield f"the generator alone: {timed(scene, [sys.executable, '-c', f'import shop; all(shop.orders({rows}))'])}"
+    for name, command in {"towpath": TOWPATH, "dlt": ["env", *settings, sys.executable, "shop.py", rows]}.items():
+        before = os.times()
+        took = timed(scene, command)
+        yield f"{name}, {rows:,} rows: {took}, {sum(os.times()[2:4]) - sum(before[2:4]):.1f} s of CPU"
+        assert query(scene, "SELECT count(*), sum(id) FROM raw.t") == (rows, rows * (rows - 1) // 2)
+
+
 def _project(scene, count):
     shutil.rmtree(models := scene.folder / "models/definitions", ignore_errors=True)
     models.mkdir(parents=True)
@@ -207,4 +241,4 @@ def worker(scene):
         assert query(scene, "SELECT count(*) FROM raw.t") == (rows,)
 
 
-FEATURES = {each.__name__: each for each in (start_up, worker, options, mysql, sheets, models, routing)}
+FEATURES = {each.__name__: each for each in (start_up, worker, options, mysql, sheets, records, models, routing)}

@@ -56,7 +56,7 @@ SCALARS = frozenset([*_KINDS, type(None)])
 
 def scalar(value: Any) -> Any:
     """Return an equal value that cannot change, and whose exact type is among SCALARS."""
-    if isinstance(value, dict | list | tuple | Mapping) or (isinstance(value, np.ndarray) and value.ndim):
+    if isinstance(value, (dict, list, tuple, Mapping)) or (isinstance(value, np.ndarray) and value.ndim):
         return as_json(value)
     try:
         value = _builtin(value)
@@ -100,11 +100,19 @@ _encode = msgspec.json.Encoder(enc_hook=_builtin).encode
 
 def as_json(value: Any) -> Json | Unusable:
     try:
-        if b"null" in (text := _encode(value)):  # which is also how msgspec writes NaN
+        # msgspec writes NaN as null, so a null that does not read back equal needs a closer look.
+        if b"null" in (text := _encode(value)) and not _reads_back(text, value):
             json.dumps(msgspec.to_builtins(value, enc_hook=_builtin), allow_nan=False)
         return Json(text.decode())
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError):
         return Unusable("the value holds NaN, infinity or an object that JSON cannot spell. Convert it in the function")
+
+
+def _reads_back(text: bytes, value: Any) -> bool:
+    try:
+        return bool(msgspec.json.decode(text) == value)
+    except ValueError:  # a numpy array has no single answer
+        return False
 
 
 def pieces_of(key: str, values: Sequence[Any]) -> Iterator[Piece]:
