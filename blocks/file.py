@@ -8,16 +8,13 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from towpath.blocks.catalog import ROLES, TYPES, block_class
+from towpath.blocks.registry import block_class, block_types, connectors, types_in_role
 from towpath.config.base import complaints
 from towpath.config.yaml_text import expanded, read_yaml
 from towpath.errors import ConfigError, nearest
 
 if TYPE_CHECKING:
     from prefect.blocks.core import Block
-
-# Made absolute, because a worker may run in another folder.
-_LOCAL_PATHS = {"local-file-system": "basepath", "duckdb-database": "path", "excel-workbook": "path"}
 
 
 class BlocksFile:
@@ -43,18 +40,20 @@ class BlocksFile:
     def type_of(self, name: str) -> str:
         if name not in self._entries:
             raise ConfigError(f"{self.path} has no block `{name}`. {nearest(name, self._entries)}")
-        if (slug := str(self._entries[name]["type"])) not in TYPES:
-            raise ConfigError(f"{self.path}: {name}: `{slug}` is not a block type. {nearest(slug, TYPES)}")
+        if (slug := str(self._entries[name]["type"])) not in block_types():
+            raise ConfigError(f"{self.path}: {name}: `{slug}` is not a block type. {nearest(slug, block_types())}")
         return slug
 
     def type_in_role(self, name: str, role: str) -> str:
-        if (slug := self.type_of(name)) not in ROLES[role]:
-            raise ConfigError(f"{self.path}: `{name}` is a {slug}, but must be a {role}: {', '.join(ROLES[role])}.")
+        if (slug := self.type_of(name)) not in types_in_role(role):
+            raise ConfigError(
+                f"{self.path}: `{name}` is a {slug}, but must be a {role}: {', '.join(types_in_role(role))}."
+            )
         return slug
 
-    def engine_of(self, name: str) -> str | None:
-        """Of a sqlalchemy-connector, without building it. None if the entry does not say."""
-        from towpath.connectors.sqlalchemy.url import components, engine_at
+    def login_of(self, name: str) -> tuple[str, str]:
+        """Return the driver and host of a sqlalchemy-connector without building it. Either may be empty."""
+        from towpath.connectors.sqlalchemy.url import components
 
         def known(value: object) -> str:
             try:
@@ -68,9 +67,8 @@ class BlocksFile:
             scheme = re.match(r"([\w+]+)://", login)
             url = known(login)
             login = components(url, f"{self.path}: {name}") if url else {"driver": scheme[1] if scheme else ""}
-        if not isinstance(login, dict) or not (driver := known(login.get("driver", ""))):
-            return None
-        return engine_at(driver, known(login.get("host", "")))
+        given = login if isinstance(login, dict) else {}
+        return known(given.get("driver", "")), known(given.get("host", ""))
 
     def block(self, name: str) -> Block:
         if name not in self._built:
@@ -92,8 +90,9 @@ class BlocksFile:
 
             given["connection_info"] = components(url, where)
         fields = self._fields(kind, given, where)
-        if isinstance(path := fields.get(_LOCAL_PATHS.get(slug, "")), str):
-            fields[_LOCAL_PATHS[slug]] = str(Path(path).expanduser().resolve())
+        for key in (each.local_path for each in connectors() if each.block_type == slug):
+            if isinstance(path := fields.get(key), str):  # It is made absolute, as a worker may run in another folder.
+                fields[key] = str(Path(path).expanduser().resolve())
         try:
             return kind(**fields)
         except ValidationError as error:

@@ -4,8 +4,8 @@ from prefect.blocks.core import Block
 from prefect.client.orchestration import get_client
 
 from towpath.blocks.api_errors import prefect_errors
-from towpath.blocks.catalog import ROLES, TYPES, block_class, role_of
 from towpath.blocks.file import BlocksFile
+from towpath.blocks.registry import block_class, block_types, types_in_role
 from towpath.errors import ConfigError, TowpathError
 
 
@@ -13,7 +13,7 @@ def _saved_types(name: str, role: str) -> list[str]:
     """Prefect knows a block by type and name. A pipeline gives the name alone, so that the type can differ."""
     with get_client(sync_client=True) as client:
         reply = client.request("POST", "/block_documents/filter", json={"block_documents": {"name": {"any_": [name]}}})
-    return sorted({document["block_type"]["slug"] for document in reply.json()} & ROLES[role].keys())
+    return sorted({document["block_type"]["slug"] for document in reply.json()} & set(types_in_role(role)))
 
 
 def load_saved(name: str, role: str) -> Block:
@@ -44,7 +44,9 @@ def register_types() -> list[str]:
 
     A server knows only the types that are installed beside it, and a list of the collections' that may be out of date.
     """
-    slugs = [slug for slug, path in TYPES.items() if not path.startswith("prefect.")]  # Prefect's own are protected
+    slugs = [
+        slug for slug, (_, path) in block_types().items() if not path.startswith("prefect.")
+    ]  # Prefect's own are protected
     for slug in slugs:
         block_class(slug).register_type_and_schema()
     return slugs
@@ -55,7 +57,7 @@ def save_all(file: BlocksFile) -> list[str]:
     blocks = {name: file.block(name) for name in file.names}
     for name in blocks:
         slug = file.type_of(name)
-        if others := [other for other in _saved_types(name, role_of(slug)) if other != slug]:
+        if others := [other for other in _saved_types(name, block_types()[slug][0]) if other != slug]:
             raise ConfigError(
                 f"{file.path}: {name}: the server has a {others[0]} of that name. "
                 f"Remove it first: prefect block delete {others[0]}/{name}"

@@ -34,7 +34,7 @@ def build_models(
     run = Run(pipeline, date, full_refresh, started_by)
     with run.working():
         project = compile_models(pipeline, run.date)
-        builder = project.builder(run.adapters.database(pipeline.database), run.origin)
+        builder = run.adapters.database(pipeline.database).builder(run.info, project.location)
         with builder.held_open():
             builds: dict[Step, Any] = {}
             for step in project.steps:

@@ -6,17 +6,15 @@ from functools import partial
 from prefect import flow
 
 from towpath.config.copy_query import CopyQuery
+from towpath.core.state import Plan
 from towpath.core.summary import Outcome, Summary
-from towpath.errors import StalePlanError
+from towpath.flows.load_files import load_from
 from towpath.flows.runtime.parameters import DEPLOYED, AsJson
 from towpath.flows.runtime.run import FLOW, Run
-from towpath.sources.query.selection import Snapshots
-from towpath.sources.whole import QueryPlan
-from towpath.tasks.load import load_all
-from towpath.tasks.plan import plan_queries, plan_query
-from towpath.tasks.publish import published
-from towpath.tasks.query import piped, queried
-from towpath.tasks.query_job import QueryJob
+from towpath.sources.base import Source
+from towpath.sources.query.snapshots import Snapshots
+from towpath.sources.query.source import QuerySource
+from towpath.tasks.plan import plan, plan_all
 
 
 @flow(name="copy-query", **FLOW)
@@ -36,31 +34,19 @@ def copy_query(
         started_by: The run that this one comes `after`. Leave it empty.
     """
     run = Run(pipeline, date, full_refresh, started_by)
-    jobs = [QueryJob(pipeline, table, run.origin, run.adapters, run.occasion) for table in pipeline.source.each_table]
     with run.working(), Snapshots(pipeline) as snapshots:
-        plans = plan_queries(jobs) if len(jobs) > 1 else {}
-        for job in jobs:
-            run.settle(job, partial(_copy, job, plans, snapshots))
+        sources = [
+            QuerySource(pipeline, run.info, run.adapters, each, snapshots) for each in pipeline.source.each_table
+        ]
+        plans = plan_all(sources) if len(sources) > 1 else {}
+        for source in sources:
+            run.settle(source, partial(_copy, source, plans, snapshots))
     return run.summary()
 
 
-def _copy(job: QueryJob, plans: dict[QueryJob, QueryPlan], snapshots: Snapshots) -> Outcome:
-    if not (planned := plans.pop(job, None)):
-        planned = plan_query(job)
-        snapshots.close()  # one from before the plan could undo what a rival has loaded since
-    if planned.outcome:
-        return job.end_early(planned.record, planned.outcome)
+def _copy(source: Source, plans: dict[Source, Plan], snapshots: Snapshots) -> Outcome:
+    if not (planned := plans.pop(source, None)):
+        planned = plan(source)
+        snapshots.close()  # One from before the plan could undo what another run has loaded since.
     with snapshots.closed_on_failure():
-        selection = job.selection(snapshots, planned.cursor)
-    cursor = selection.cursor
-    with snapshots.closed_on_failure(), job.begin(planned.record, cursor.notes if cursor else ()) as publication:
-        publication.query_merge = job.merge
-        if not piped(job, selection, publication):
-            load_all(publication, job.filters, queried(job, selection))
-        publication.sources = job.planner.to_record(cursor.position if cursor else "")
-        if publication.alters_table and cursor and not cursor.reads_all:
-            job.must_read_all = True
-            raise StalePlanError(f"{job} gains a column, which the rows behind the cursor need too.")
-        if publication.alters_table:
-            snapshots.close()  # which may be such a reader
-        return published(job, publication)
+        return load_from(source, planned)

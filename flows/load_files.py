@@ -7,18 +7,19 @@ from functools import partial
 from prefect import flow
 
 from towpath.config.load_files import LoadFiles
+from towpath.core.state import Plan
 from towpath.core.summary import Outcome, Summary
 from towpath.flows.runtime.parameters import DEPLOYED, AsJson
 from towpath.flows.runtime.run import FLOW, Run
-from towpath.flows.staging import stage_files
-from towpath.formats.parser import Parser
-from towpath.sources.files.bundles import Plan
-from towpath.tasks.files_job import FilesJob
+from towpath.sources.base import Source
+from towpath.sources.files.source import FileSource
+from towpath.tasks.extract import extract_each
+from towpath.tasks.filter import filter_each
+from towpath.tasks.load import load
+from towpath.tasks.parse import parse_each
 from towpath.tasks.plan import plan
-from towpath.tasks.publish import published
+from towpath.tasks.publish import publish
 from towpath.tasks.shards import staged_by_shards, sweep_shards
-from towpath.util.scratch import scratch_folder
-from towpath.writing.table_writer import Publication
 
 
 @flow(name="load-files", **FLOW)
@@ -39,28 +40,31 @@ def load_files(
     """
     run = Run(pipeline, date, full_refresh, started_by)
     days = pipeline.days(run.date, run.is_scheduled)
-    jobs = [FilesJob(pipeline, replace(run.origin, date=day), run.adapters) for day in days]
     with run.working():
-        for job in jobs:
-            run.settle(job, partial(_load_day, job, job is not jobs[-1], run.is_deployed))
+        for day in days:
+            source = FileSource(pipeline, replace(run.info, date=day), run.adapters, catching_up=day != run.date)
+            run.settle(source, partial(_load_day, source, run.is_deployed))
     return run.summary()
 
 
-def _load_day(job: FilesJob, catching_up: bool, can_share: bool) -> Outcome:
-    sweep_shards(job)
-    with scratch_folder() as folder:
-        planned = plan(job, folder, catching_up)
-        if planned.outcome:
-            return job.end_early(planned.record, planned.outcome)
-        if can_share and min(job.pipeline.shards, len(planned.objects)) > 1:
-            return _load_in_shards(job, planned)
-        with job.begin(planned.record, planned.notes) as publication:
-            stage_files(job, planned, Parser(job.reading(planned.record)), publication, folder)
-            return published(job, publication, job.planner.inputs.fingerprint(publication.sources))
+def _load_day(source: FileSource, can_share: bool) -> Outcome:
+    sweep_shards(source)
+    planned = plan(source)
+    if can_share and min(source.pipeline.shards, len(source.objects)) > 1:
+        with staged_by_shards(source, planned) as staged:
+            return load_from(*staged)
+    return load_from(source, planned)
 
 
-def _load_in_shards(job: FilesJob, planned: Plan) -> Outcome:
-    with staged_by_shards(job, planned) as sharing, job.begin(planned.record, planned.notes) as publication:
-        assert isinstance(publication, Publication)
-        sharing.gather(publication, job.pipeline.format.max_bad_rows)
-        return published(job, publication, job.planner.inputs.fingerprint(publication.sources))
+def load_from(source: Source, planned: Plan) -> Outcome:
+    """Extract, parse, filter, load and publish. Every flow that loads rows takes these steps."""
+    if planned.outcome:
+        return source.end_early(planned, planned.outcome)
+    extracted = extract_each(source, planned)
+    with parse_each(source, extracted) as units, source.open_writer(planned) as writer:
+        for unit, batches in units:
+            load(writer, unit, filter_each(source.filters, batches))
+        checkpoint = source.checkpoint(writer)
+        outcome = publish(source, writer, checkpoint)
+    source.acknowledge(checkpoint)
+    return outcome

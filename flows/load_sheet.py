@@ -1,19 +1,16 @@
 """A spreadsheet's tab becomes a typed table."""
 
 import datetime as dt
-from functools import partial
 
 from prefect import flow
 
 from towpath.config.load_sheet import LoadSheet
-from towpath.core.summary import Outcome, Summary
+from towpath.core.summary import Summary
+from towpath.flows.load_files import load_from
 from towpath.flows.runtime.parameters import DEPLOYED, AsJson
 from towpath.flows.runtime.run import FLOW, Run
-from towpath.tasks.load import load_all
-from towpath.tasks.parse import parsed_tab
-from towpath.tasks.plan import plan_query
-from towpath.tasks.publish import published
-from towpath.tasks.sheet_job import SheetJob
+from towpath.sources.sheet import SheetSource
+from towpath.tasks.plan import plan
 
 
 @flow(name="load-sheet", **FLOW)
@@ -33,17 +30,7 @@ def load_sheet(
         started_by: The run that this one comes `after`. Leave it empty.
     """
     run = Run(pipeline, date, full_refresh, started_by)
-    job = SheetJob(pipeline, run.origin, run.adapters, run.occasion)
+    source = SheetSource(pipeline, run.info, run.adapters)
     with run.working():
-        run.settle(job, partial(_load, job))
+        run.settle(source, lambda: load_from(source, plan(source)))
     return run.summary()
-
-
-def _load(job: SheetJob) -> Outcome:
-    planned = plan_query(job)
-    if planned.outcome:
-        return job.end_early(planned.record, planned.outcome)
-    with job.begin(planned.record) as publication:
-        load_all(publication, job.filters, parsed_tab(job, planned))
-        publication.sources = job.planner.to_record()
-        return published(job, publication)

@@ -7,7 +7,6 @@ from functools import partial
 
 from prefect import flow
 
-from towpath.blocks import resolve
 from towpath.config.route_files import RouteFiles
 from towpath.config.routing import Router
 from towpath.config.spans import span
@@ -18,9 +17,9 @@ from towpath.flows.runtime.isolate_bad_files import load_what_is_good
 from towpath.flows.runtime.parameters import DEPLOYED, AsJson
 from towpath.flows.runtime.run import FLOW, Run
 from towpath.sources.files.arrivals import Arrivals
+from towpath.sources.files.uploads import UploadSource
 from towpath.tasks.common import with_retries
-from towpath.tasks.queue import acknowledge
-from towpath.tasks.route_job import RouteJob
+from towpath.tasks.publish import acknowledge
 
 DRAIN_SECONDS = 600  # after which no new round is begun, so that a busy queue cannot keep a run from reporting
 
@@ -55,16 +54,16 @@ def route_files(
 
 
 def _drain(pipeline: RouteFiles, name: str, run: Run) -> None:
-    if run.origin.full_refresh:
+    if run.info.full_refresh:
         raise DataError(f"The queue `{name}` cannot give back what was loaded. For a full refresh, run without it.")
     source, router = pipeline.source, Router(pipeline.routes)
-    store, queue = run.adapters.store(source.store), with_retries(partial(resolve.queue, name))
+    store, queue = run.adapters.store(source.store), with_retries(partial(run.adapters.queue, name))
     end = time.monotonic() + (span(source.listen).total_seconds() if source.listen else DRAIN_SECONDS)
     with queue.holding():
         while (left := end - time.monotonic()) > 0:
             if messages := with_retries(partial(queue.receive, min(20, int(left) + 1) if source.listen else 1)):
                 arrivals = Arrivals(router)
-                arrivals.add_messages(messages, store, source.path)
+                arrivals.add_messages(queue, messages, store, source.path)
                 _load(pipeline, arrivals, run, messages[0].id)
                 acknowledge(queue, arrivals)
             if not (messages or source.listen) or run.has_met_an_outage:
@@ -74,9 +73,9 @@ def _drain(pipeline: RouteFiles, name: str, run: Run) -> None:
 
 def _load(pipeline: RouteFiles, arrivals: Arrivals, run: Run, round: str = "") -> None:
     tables = dict.fromkeys(arrivals.faults.values(), "")  # of each fault
-    for way, objects in arrivals.ways.items():
-        job = RouteJob(pipeline, way, objects, replace(run.origin, batch=round), run.adapters)
-        arrivals.faults |= (faults := load_what_is_good(job, run))
-        tables |= dict.fromkeys(faults.values(), way.table)
+    for match, uploads in arrivals.routed.items():
+        source = UploadSource(pipeline, replace(run.info, round=round), run.adapters, match, uploads)
+        arrivals.faults |= (faults := load_what_is_good(source, run))
+        tables |= dict.fromkeys(faults.values(), match.table)
     for error, table in tables.items():
         run.fail(error, table)

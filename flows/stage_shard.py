@@ -1,29 +1,27 @@
 """A share of a `load-files` run's files is staged, for that run to publish."""
 
 import datetime as dt
-from functools import partial
+import logging
+from typing import Any
 
 from prefect import flow
+from prefect.client.schemas.objects import State
+from prefect.states import Completed, Failed
 
+from towpath.blocks.resolve import adapter
 from towpath.config.deployments import SHARD_FLOW
 from towpath.config.load_files import LoadFiles
-from towpath.errors import DataError, StalePlanError
+from towpath.core.connector import Adapters
+from towpath.errors import StalePlanError, TowpathError
+from towpath.flows.load_files import load_from
 from towpath.flows.runtime.timeout import within
-from towpath.flows.staging import stage_files
-from towpath.formats.parser import Parser
-from towpath.sources.files.bundles import Plan
+from towpath.sources.files.shards import ShardSource
 from towpath.tasks.common import tell, with_retries
-from towpath.tasks.files_job import FilesJob
-from towpath.tasks.job import Adapters
-from towpath.tasks.shards import STALE
-from towpath.util.scratch import scratch_folder
-from towpath.writing.shards import Shard
-from towpath.writing.table_writer import Load
-from towpath.writing.writer import RunInfo
+from towpath.tasks.shards import OUTDATED, REFUSED
 
 
 @flow(name=SHARD_FLOW, flow_run_name="{pipeline.name} shard", persist_result=False)
-def stage_shard(pipeline: LoadFiles, date: dt.date, share: str) -> None:
+def stage_shard(pipeline: LoadFiles, date: dt.date, share: str) -> State[Any]:
     """Stage some of the files. The run that started this one publishes them, and tells Slack of any failure.
 
     Args:
@@ -31,16 +29,17 @@ def stage_shard(pipeline: LoadFiles, date: dt.date, share: str) -> None:
         date: The parent run's date.
         share: The name under which the parent has left the list of files.
     """
-    with within(pipeline.timeout):
-        with_retries(partial(_stage, FilesJob(pipeline, RunInfo(pipeline.name, share, date), Adapters()), share))
+    source = ShardSource(pipeline, date, share, Adapters(adapter))
 
-
-def _stage(job: FilesJob, share: str) -> None:
-    assert isinstance(job.load, Load)
-    record = job.load.read_record(())
-    with scratch_folder() as folder, Shard(job.load, share) as shard:
+    def stage() -> State[Any]:
         try:
-            stage_files(job, Plan(record, shard.objects()), Parser(job.reading(record)), shard, folder)
-        except StalePlanError as error:  # only the parent can plan again
-            raise DataError(f"{STALE} {error}") from None
-        tell(f"Staged {shard.publish().written:,} rows.")
+            return Completed(message=f"Staged {load_from(source, source.plan()).written:,} rows.")
+        except StalePlanError as error:  # Only the parent can plan again.
+            return Failed(name=OUTDATED, message=str(error))
+
+    try:
+        with within(pipeline.timeout):
+            return with_retries(stage)
+    except TowpathError as error:
+        tell(error.in_full(), logging.ERROR)
+        return Failed(name=REFUSED, message=str(error))

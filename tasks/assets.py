@@ -1,6 +1,5 @@
-"""Files, tables and tabs as Prefect assets. They go by their blocks' names, which every flow spells alike."""
+"""Telling Prefect which asset a task makes, and from what."""
 
-import re
 from collections.abc import Iterable
 from copy import copy
 from typing import Any, TypeVar, cast
@@ -8,19 +7,7 @@ from typing import Any, TypeVar, cast
 from prefect import Task
 from prefect.assets import Asset
 
-from towpath.config.destinations import DestinationOptions, FileOptions, TableOptions
-
 _Task = TypeVar("_Task", bound=Task[Any, Any])
-
-
-def asset(block: str, name: str) -> str:
-    return f"towpath://{block}/" + re.sub(r"[^-./*=\w]", "_", name.lower())[:300]
-
-
-def asset_at(destination: DestinationOptions, name: str) -> str:
-    if isinstance(destination, TableOptions):
-        return asset(destination.database, name)
-    return asset(destination.store if isinstance(destination, FileOptions) else destination.workbook, name)
 
 
 def making(task: _Task, made: str, sources: Iterable[str]) -> _Task:

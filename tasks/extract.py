@@ -1,29 +1,38 @@
+"""The task that brings a unit of work to the local disk."""
+
+import shutil
 from collections.abc import Generator
 from pathlib import Path
 
 from prefect import task
 
-from towpath.core.store import Store
-from towpath.sources.files.bundles import Bundle, Plan
+from towpath.core.state import Plan
+from towpath.sources.base import Source
 from towpath.tasks.common import RETRIED
+from towpath.util.scratch import scratch_folder
 
 
-@task(**RETRIED, task_run_name="extract {bundle}")
-def extract(store: Store, bundle: Bundle, scratch: Path) -> Bundle:
-    """Bring the listed version of each object to the local disk, and take its digest."""
-    return bundle.fetched(store, scratch)
+@task(**RETRIED, task_run_name="extract {unit}")
+def extract(source: Source, unit: object, scratch: Path) -> object:
+    """Bring the planned version of the data to the local disk."""
+    scratch.mkdir(exist_ok=True)
+    return source.extract(unit, scratch)
 
 
-def extracted(store: Store, planned: Plan, scratch: Path) -> Generator[Bundle, None, None]:
-    """Each bundle in turn. The next is fetched meanwhile, so the disk holds two at most."""
-    first, *others = planned.bundles()
-    bundle = extract(store, first, scratch)
-    for other in others:
-        coming = extract.submit(store, other, scratch)
-        try:
-            yield bundle
-        finally:
-            coming.wait()
-        bundle.discard(scratch)
-        bundle = coming.result()
-    yield bundle
+def extract_each(source: Source, planned: Plan) -> Generator[object, None, None]:
+    """Yield each unit's data. The next is extracted meanwhile, so the disk holds two at most."""
+    with scratch_folder() as scratch:
+        if not source.extracts_to_disk:
+            yield from (source.extract(unit, scratch) for unit in planned.units)
+            return
+        first, *others = planned.units
+        data = extract(source, first, scratch / "0")
+        for number, unit in enumerate(others):
+            coming = extract.submit(source, unit, scratch / str(number + 1))
+            try:
+                yield data
+            finally:
+                coming.wait()
+            shutil.rmtree(scratch / str(number))
+            data = coming.result()
+        yield data

@@ -1,3 +1,7 @@
+"""The task that applies a pipeline's filters."""
+
+from collections.abc import Iterator
+
 from prefect import task
 
 from towpath.core.batch import Batch
@@ -5,11 +9,12 @@ from towpath.filters.steps import Filters
 from towpath.tasks.common import STEP
 
 
-@task(**STEP, name="filter", task_run_name="filter {part}")
-def filter_rows(filters: Filters, part: Batch) -> Batch:
+@task(**STEP, name="filter", task_run_name="filter {batch}")
+def filter_rows(filters: Filters, batch: Batch) -> Batch:
     """Apply the pipeline's filters, in order."""
-    return filters.apply(part)
+    return filters.apply(batch)
 
 
-def filtered(filters: Filters, part: Batch) -> Batch:
-    return filter_rows(filters, part) if filters.steps else part
+def filter_each(filters: Filters, batches: Iterator[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        yield filter_rows(filters, batch) if filters.steps and not batch.transfer else batch

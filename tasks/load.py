@@ -1,27 +1,22 @@
-from contextlib import closing
+"""The task that writes batches."""
+
+from collections.abc import Iterator
 
 from prefect import task
 
-from towpath.filters.steps import Filters
+from towpath.core.batch import Batch
 from towpath.tasks.common import STEP, tell
-from towpath.tasks.filter import filtered
-from towpath.tasks.handover import Parts
-from towpath.writing.writer import Publishing
+from towpath.writing.destination import Writer
 
 _PROGRESS_ROWS = 1_000_000
 
 
-# Never retried: a broken connection takes the whole transaction with it. BigQuery's jobs retry by their ids.
-@task(**STEP, task_run_name="load {parts.label}")
-def load(publication: Publishing, filters: Filters, parts: Parts) -> None:
-    """Put the parts, as they come, where readers cannot see them yet."""
-    for part in parts:
-        before = publication.read
-        publication.stage(filtered(filters, part))
-        if publication.read // _PROGRESS_ROWS > before // _PROGRESS_ROWS:
-            tell(f"{publication.load.target.name}: {publication.read:,} rows so far")
-
-
-def load_all(publication: Publishing, filters: Filters, parts: Parts) -> None:
-    with closing(parts):
-        load(publication, filters, parts)
+# It is never retried, since a broken connection takes the whole transaction with it.
+@task(**STEP, task_run_name="load {unit}")
+def load(writer: Writer, unit: str, batches: Iterator[Batch]) -> None:
+    """Put the batches, as they come, where readers cannot see them yet."""
+    for batch in batches:
+        before = writer.read
+        writer.write(batch)
+        if writer.read // _PROGRESS_ROWS > before // _PROGRESS_ROWS:
+            tell(f"{writer.destination}: {writer.read:,} rows so far")

@@ -1,48 +1,19 @@
 import datetime as dt
 import logging
-from pathlib import Path
 from typing import Any
 
 from prefect import task
 from prefect.assets import materialize
 from prefect.futures import PrefectFuture
 
-from towpath.blocks.kinds import MODELS_REFUSAL
 from towpath.config.build_models import BuildModels
-from towpath.config.templates import dated
-from towpath.core.database import Database
+from towpath.core.identity import asset
 from towpath.core.summary import Outcome
-from towpath.dataform.actions import actions_of
 from towpath.dataform.builder import Builder
-from towpath.dataform.compiling import compile_project
-from towpath.dataform.selection import Step, steps_of
-from towpath.errors import ConfigError
-from towpath.tasks.assets import asset, making
+from towpath.dataform.project import Project
+from towpath.dataform.selection import Step
+from towpath.tasks.assets import making
 from towpath.tasks.common import STEP, tell, with_retries
-from towpath.writing.writer import RunInfo
-
-
-class Project:
-    def __init__(self, pipeline: BuildModels, date: dt.date) -> None:
-        variables = {name: dated(value, date) for name, value in pipeline.vars.items()}
-        compiled = compile_project(Path(pipeline.project), variables, pipeline.core_version)
-        self.warnings = compiled.warnings
-        self.steps = steps_of(actions_of(compiled.graph), pipeline.select)
-        self._location = compiled.graph.get("projectConfig", {}).get("defaultLocation")
-
-    def builder(self, database: Database, origin: RunInfo) -> Builder:
-        if database.dialect == "bigquery":
-            from towpath.connectors.bigquery.destination import BigQuery
-            from towpath.connectors.bigquery.model_builder import BigQueryBuilder
-
-            assert isinstance(database, BigQuery)
-            return BigQueryBuilder(database, origin, self._location)
-        from towpath.connectors.duckdb.destination import DuckDb
-        from towpath.connectors.duckdb.model_builder import DuckDbBuilder
-
-        if not isinstance(database, DuckDb):
-            raise ConfigError(MODELS_REFUSAL)
-        return DuckDbBuilder(database, origin)
 
 
 @task(**STEP, name="compile", task_run_name="compile {pipeline.project}")

@@ -1,29 +1,84 @@
+"""The tasks that turn extracted data into batches. Each hands them on while it goes on reading."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from itertools import chain, islice
+from typing import TypeVar
+
 from prefect import task
 
+from towpath.core.batch import Batch
+from towpath.core.state import Plan
+from towpath.core.store import fetch
+from towpath.errors import DataError
 from towpath.formats.parser import Parser
-from towpath.sources.files.bundles import Bundle
-from towpath.sources.whole import QueryPlan
+from towpath.sources.base import Source
+from towpath.sources.files.base import StoreSource
 from towpath.tasks.common import STEP
-from towpath.tasks.handover import Handover, Parts
-from towpath.tasks.sheet_job import SheetJob
+from towpath.util import stopping
+from towpath.util.channel import Channel
+from towpath.util.scratch import scratch_folder
+
+T = TypeVar("T")
 
 
-# Never retried: its first parts may be loaded already. A run that must try again starts from its plan.
-@task(**STEP, task_run_name="parse {bundle}")
-def parse(parser: Parser, bundle: Bundle, handover: Handover) -> None:
-    """Unpack, decode and type the bundle's rows."""
-    handover.send(parser.parts(bundle.files))
+def _send(source: Source, data: object, channel: Channel[Batch]) -> None:
+    """Read and type the rows."""
+    with closing(source.parse(data)) as batches:
+        for batch in batches:
+            if not channel.put(batch):
+                return
 
 
-def parsed(parser: Parser, bundle: Bundle) -> Parts:
-    return Parts(bundle, lambda handover: parse.submit(parser, bundle, handover))
+# They are never retried, since their first batches may be loaded already. A run that tries again starts from its plan.
+parse = task(**STEP, name="parse", task_run_name="parse {data}")(_send)
+query = task(**STEP, name="extract", task_run_name="extract {data}")(_send)
 
 
-@task(**STEP, name="parse", task_run_name="parse {job.tab}")
-def parse_tab(job: SheetJob, planned: QueryPlan, handover: Handover) -> None:
-    """Read and type the tab's rows."""
-    handover.send(job.parts(job.reading(planned.record)))
+def _batches(source: Source, data: object) -> Generator[Batch, None, None]:
+    """If the task fails this raises, so that some of the rows can never pass for all of them."""
+    channel: Channel[Batch] = Channel()
+    future = (query if source.from_database else parse).submit(source, data, channel)
+    future.add_done_callback(lambda _: channel.close())
+    try:
+        for batch in channel:
+            yield batch
+            stopping.raise_if_requested()  # A Python filter may have swallowed the interruption.
+        future.result()
+        stopping.raise_if_requested()
+    finally:
+        channel.close()
+        future.wait()
 
 
-def parsed_tab(job: SheetJob, planned: QueryPlan) -> Parts:
-    return Parts(job.tab, lambda handover: parse_tab.submit(job, planned, handover))
+def _started(items: Iterator[T]) -> Iterator[T]:
+    return chain(list(islice(items, 1)), items)
+
+
+@contextmanager
+def parse_each(
+    source: Source, extracted: Generator[object, None, None]
+) -> Iterator[Iterator[tuple[str, Iterator[Batch]]]]:
+    """Give each unit's name and batches. Entering waits for the first batch, so a slow start holds no table's lock."""
+
+    def units() -> Generator[tuple[str, Iterator[Batch]], None, None]:
+        for data in extracted:
+            with closing(_batches(source, data) if source.needs_parsing else source.parse(data)) as batches:
+                yield str(data), _started(batches)
+
+    with closing(extracted), closing(units()) as each:
+        yield _started(each)
+
+
+@task(**STEP, task_run_name="screen {source}")
+def screen(source: StoreSource, planned: Plan) -> dict[str, DataError]:
+    """Read each file on its own, writing nothing, to find those that are bad."""
+    reading, errors = source.reading(planned.state), {}
+    for each in source.objects:
+        with scratch_folder() as folder:
+            try:
+                for batch in Parser(reading, each_file=True).batches([fetch(source.store, each, folder)]):
+                    source.filters.apply(batch)
+            except DataError as error:
+                errors[each.key] = error
+    return errors

@@ -1,18 +1,33 @@
+"""The tasks that end a load."""
+
+from prefect import task
 from prefect.assets import materialize
 
+from towpath.core.identity import asset
+from towpath.core.state import Checkpoint
+from towpath.core.store import Queue
 from towpath.core.summary import Outcome
-from towpath.tasks.assets import asset_at, making
-from towpath.tasks.common import STEP
-from towpath.tasks.job import Job
-from towpath.writing.writer import Publishing
+from towpath.sources.base import Source
+from towpath.sources.files.arrivals import Arrivals
+from towpath.tasks.assets import making
+from towpath.tasks.common import RETRIED, STEP
+from towpath.writing.destination import Writer
 
 
-@materialize("towpath://any", **STEP, task_run_name="publish {publication.load.target.name}")
-def publish(publication: Publishing, fingerprint: str) -> Outcome:
-    """Check the table as it would be, then commit its rows and its record together."""
-    return publication.publish(fingerprint)
+@materialize("towpath://any", **STEP, name="publish", task_run_name="publish {writer.destination}")
+def _commit(writer: Writer, checkpoint: Checkpoint) -> Outcome:
+    """Check the table as it would be, then commit its rows and its load state together."""
+    return writer.commit(checkpoint)
 
 
-def published(job: Job, publication: Publishing, fingerprint: str = "") -> Outcome:
-    made = asset_at(job.steps.destination, job.target.name)
-    return making(publish, made, job.source_assets)(publication, fingerprint)
+def publish(source: Source, writer: Writer, checkpoint: Checkpoint) -> Outcome:
+    if not writer.publishes:
+        return writer.commit(checkpoint)
+    made = asset(source.destination.options.block, source.destination.name)
+    return making(_commit, made, source.assets)(writer, checkpoint)
+
+
+@task(**RETRIED, task_run_name="acknowledge {queue.name}")
+def acknowledge(queue: Queue, arrivals: Arrivals) -> None:
+    """Delete the messages whose files are all published."""
+    queue.delete(arrivals.finished)

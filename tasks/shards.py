@@ -1,4 +1,3 @@
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,37 +10,40 @@ from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.states import Cancelling
 
 from towpath.config.deployments import SHARD_FLOW
+from towpath.core.state import Plan
 from towpath.errors import DataError, StalePlanError, TowpathError
-from towpath.sources.files.bundles import Plan
+from towpath.sources.base import Source
+from towpath.sources.files.shards import StagedSource
+from towpath.sources.files.source import FileSource
 from towpath.tasks.common import STEP, tell
-from towpath.tasks.files_job import FilesJob
 from towpath.util import stopping
 from towpath.writing.shards import Sharing, sweep
-from towpath.writing.table_writer import Load
 
-STALE = "The plan is out of date."
+# The states in which a child run ends with one of our own messages, which are known to quote no cell.
+OUTDATED, REFUSED = "Outdated", "Refused"
 TRIES = 3
 
 
 @task(**STEP, task_run_name="shard {number}")
-def shard(job: FilesJob, share: str, number: int) -> None:
+def shard(source: FileSource, share: str, number: int) -> None:
     """Have a child run stage a share of the files. One that is lost is started again."""
     from prefect.deployments import run_deployment  # which takes a while to import
 
-    pipeline = job.pipeline.model_dump(mode="json", exclude_defaults=True)  # which an older deployment takes too
-    parameters = {"pipeline": pipeline, "date": str(job.origin.date), "share": share}
+    pipeline = source.pipeline.model_dump(mode="json", exclude_defaults=True)  # which an older deployment takes too
+    parameters = {"pipeline": pipeline, "date": str(source.run.date), "share": share}
     for _ in range(TRIES):
-        started: Any = run_deployment(f"{SHARD_FLOW}/{job.pipeline.name}-shard", parameters=parameters, timeout=0)
+        started: Any = run_deployment(f"{SHARD_FLOW}/{source.pipeline.name}-shard", parameters=parameters, timeout=0)
         child = _wait_for(started)
         if child.state.is_completed():
             return
         if not child.state.is_crashed():
-            # Only our own messages are known to quote no cell.
-            said = re.search(r"\b(?:Data|Config|Check|Transient)Error: (.*)", child.state.message or "", re.DOTALL)
-            cause = said[1] if said else f"It ended as {child.state.name}; see the run {child.id}."
-            raise (StalePlanError if STALE in cause else DataError)(f"Shard {number} of {job}: {cause}")
-        tell(f"Shard {number} of {job} was lost.")
-    raise DataError(f"Shard {number} of {job} was lost {TRIES} times, as happens when it runs out of memory.")
+            name = child.state.name
+            cause = (
+                child.state.message if name in (OUTDATED, REFUSED) else f"It ended as {name}; see the run {child.id}."
+            )
+            raise (StalePlanError if name == OUTDATED else DataError)(f"Shard {number} of {source}: {cause}")
+        tell(f"Shard {number} of {source} was lost.")
+    raise DataError(f"Shard {number} of {source} was lost {TRIES} times, as happens when it runs out of memory.")
 
 
 def _wait_for(child: Any) -> Any:
@@ -55,33 +57,36 @@ def _wait_for(child: Any) -> Any:
     return child
 
 
-def sweep_shards(job: FilesJob) -> None:
+def sweep_shards(source: FileSource) -> None:
     """Drop the staging tables of parents that were killed. Whatever cannot be dropped now is left to a later run."""
 
     def has_ended(run_id: uuid.UUID) -> bool | None:
-        if str(run_id) == job.origin.run_id:  # an earlier attempt's
+        if str(run_id) == source.run.run_id:  # an earlier attempt's
             return True
         with get_client(sync_client=True) as client:
             found = client.read_flow_runs(flow_run_filter=FlowRunFilter(id=FlowRunFilterId(any_=[run_id])))
         return found[0].state.is_final() if found and found[0].state else None
 
-    if job.pipeline.shards > 1 and isinstance(job.load, Load):
+    if source.pipeline.shards > 1:
         with suppress(TowpathError, httpx.HTTPError):
-            sweep(job.load, has_ended)
+            sweep(source.table, has_ended)
 
 
 @contextmanager
-def staged_by_shards(job: FilesJob, planned: Plan) -> Iterator[Sharing]:
-    assert isinstance(job.load, Load)
-    sharing = Sharing(job.load, planned.objects, job.pipeline.shards)
+def staged_by_shards(source: FileSource, planned: Plan) -> Iterator[tuple[Source, Plan]]:
+    """Give the source and the plan that load what the children have staged."""
+    sharing = Sharing(source.table, source.objects, source.pipeline.shards)
     try:
         sharing.hand_out()
-        children = [shard.submit(job, share, number) for number, share in enumerate(sharing.shares, 1)]
+        children = [shard.submit(source, share, number) for number, share in enumerate(sharing.shares, 1)]
         for child in children:
             child.wait()
         for child in children:
             child.result()
-        yield sharing
+        yield (
+            StagedSource(source.pipeline, source.run, source.adapters),
+            Plan(planned.state, [sharing], notes=planned.notes),
+        )
     finally:
         with stopping.cleaning_up(), suppress(TowpathError):  # a later run sweeps up
             sharing.clear()

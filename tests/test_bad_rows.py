@@ -8,6 +8,7 @@ import pytest
 from support.project import ID_AND_TEXT
 from support.reading import parquet_of, refusal, rejected_lines, rows_of, workbook_of
 from towpath.config.files import read_pipeline
+from towpath.core.state import Checkpoint
 from towpath.errors import DataError
 
 GOOD = "1,a\n" * 98
@@ -79,25 +80,28 @@ def test_a_share_is_of_each_file_when_files_are_routed(project, warehouse):
 
 
 def test_shards_are_judged_together_and_their_notes_arrive(project, warehouse, monkeypatch):
+    from towpath.blocks.resolve import adapter
+    from towpath.core.connector import Adapters
+    from towpath.core.state import RunInfo
     from towpath.flows.stage_shard import stage_shard
-    from towpath.tasks.files_job import FilesJob
-    from towpath.tasks.job import Adapters
+    from towpath.sources.files.source import FileSource
     from towpath.writing.shards import Sharing
-    from towpath.writing.writer import RunInfo
 
     project.pipeline(shards=2, format={"type": "jsonl", "max_bad_rows": "1%"})
     project.write("landing/a.jsonl", '{"id": 1}\n' + "x" * 1_500)
     project.write("landing/b.jsonl", '{"id": 1, "v": 1}\n' * 98)
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
     pipeline = read_pipeline(project.folder / "deployments/job.yaml")
-    job = FilesJob(pipeline, RunInfo("job", "parent", dt.date.today()), Adapters())
-    planned = job.planner.plan(project.folder, print)
-    (sharing := Sharing(job.load, planned.objects, 2)).hand_out()
+    job = FileSource(pipeline, RunInfo("job", "parent", dt.date.today()), Adapters(adapter))
+    planned = job.plan()
+    (sharing := Sharing(job.table, job.objects, 2)).hand_out()
     assert len(sharing.shares) == 2
     for share in sharing.shares:
-        stage_shard(pipeline, job.origin.date, share)
-    with job.begin(planned.record) as publication:
-        with pytest.raises(DataError, match="1 bad row in 100"):
-            sharing.gather(publication, "0.9%")
-        sharing.gather(publication, "1%")
-        assert "a.jsonl: no row has the key `v`" in str(publication.publish())
+        stage_shard(pipeline, job.run.date, share)
+    with pytest.raises(DataError, match="1 bad row in 100"):
+        list(sharing.gather("0.9%"))
+    gathered = list(sharing.gather("1%"))
+    with job.open_writer(planned) as writer:
+        for batch, _ in gathered:
+            writer.write(batch)
+        assert "a.jsonl: no row has the key `v`" in str(writer.commit(Checkpoint()))

@@ -10,9 +10,9 @@ from support import servers
 from support.aws import Uploads
 from support.project import ID_AND_TEXT
 from support.web import PrefectApi
-from towpath.blocks.catalog import TYPES
+from towpath.blocks.registry import block_types
 
-OWN = {slug for slug, path in TYPES.items() if path.startswith("towpath.")}
+OWN = {slug for slug, path in block_types().items() if path.startswith("towpath.")}
 
 
 def make_as_the_ui_does(api, name, entry, made):
@@ -57,7 +57,7 @@ def test_blocks_made_from_the_catalog_are_used_by_runs(project, warehouse, aws, 
 
         assert len(OWN) == 5 and not OWN & catalog()
         towpath("setup", "--type", "process")
-        assert TYPES.keys() <= catalog()
+        assert block_types().keys() <= catalog()
 
         made = {}
         for name in ("aws", "gcp", "alerts", "login", "staging", "uploads", "upload-events", "warehouse", "reports"):

@@ -7,7 +7,10 @@ from decimal import Decimal
 import pytest
 
 from support.project import ID_AND_TEXT
+from towpath.blocks.resolve import adapter
 from towpath.config.files import read_pipeline
+from towpath.core.connector import Adapters
+from towpath.core.state import Checkpoint, Plan
 from towpath.errors import StalePlanError
 
 pytestmark = pytest.mark.destinations
@@ -196,20 +199,18 @@ def test_full_refresh_rebuilds_rows_and_record(project, warehouse):
 
 
 def test_a_plan_that_a_rival_overtook_cannot_commit(project, warehouse, monkeypatch):
-    from towpath.tasks.job import Adapters, Job
-    from towpath.writing.writer import RunInfo
+    from towpath.core.state import RunInfo
+    from towpath.sources.files.source import FileSource
 
     project.pipeline("append")
     project.land(a="1,a")
     project.run()
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
-    slower = Job(
-        read_pipeline(project.folder / "deployments/job.yaml"), "UTC", RunInfo("job", "slower", dt.date.min), Adapters()
-    )
-    planned = slower.load.read_record()
+    pipeline = read_pipeline(project.folder / "deployments/job.yaml")
+    slower = FileSource(pipeline, RunInfo("job", "slower", dt.date.min), Adapters(adapter))
+    planned = Plan(slower.destination.state())
     project.land(b="2,b")
     project.run()
-    with pytest.raises(StalePlanError), slower.begin(planned) as publication:
-        publication.sources = list(planned.objects.values())
-        publication.publish()
+    with pytest.raises(StalePlanError), slower.open_writer(planned) as writer:
+        writer.commit(Checkpoint(list(planned.state.objects.values())))
     assert warehouse.state("loads", "version") == [(1,), (2,)]

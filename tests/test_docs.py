@@ -14,7 +14,7 @@ import yaml
 
 from support.project import ROOT
 from support.servers import BIN, prefect_server
-from towpath.blocks.catalog import TYPES
+from towpath.blocks.registry import block_types
 from towpath.cli.main import parser
 from towpath.config.files import pipeline_from
 
@@ -23,7 +23,7 @@ MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
 def test_every_block_type_is_in_the_manual():
-    assert [name for name in TYPES if f"`{name}`" not in MANUAL] == []
+    assert [name for name in block_types() if f"`{name}`" not in MANUAL] == []
 
 
 def test_the_reference_is_up_to_date():
@@ -55,7 +55,7 @@ def test_every_example_in_the_manual_is_valid(tmp_path):
         elif "flow" in (given := yaml.load(text, yaml.BaseLoader)) or given.keys() <= whole.keys():
             pipeline_from(given if "flow" in given else whole | given, tmp_path / "example.yaml")
         else:
-            assert {entry["type"] for entry in given.values()} <= TYPES.keys()
+            assert {entry["type"] for entry in given.values()} <= block_types().keys()
     assert len(examples) > 15
 
 

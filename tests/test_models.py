@@ -6,13 +6,13 @@ import shutil
 import pytest
 
 from support.project import ROOT
+from towpath.blocks.types import DuckDbDatabase
 from towpath.cli import samples
 from towpath.config.build_models import BuildModels
 from towpath.connectors.duckdb.destination import DuckDb
-from towpath.connectors.duckdb.file import DuckDbFile
+from towpath.core.state import RunInfo
+from towpath.dataform.project import Project
 from towpath.errors import DataError
-from towpath.tasks.models import Project
-from towpath.writing.writer import RunInfo
 
 BOTH = pytest.mark.destinations("duckdb", "bigquery")
 GUARDED = 'config { type: "%s", assertions: { nonNull: ["v"], uniqueKey: ["id"] } %s }\n'
@@ -251,7 +251,7 @@ def test_a_retry_rebuilds_what_it_can_and_appends_nothing_twice(project, warehou
         project.models(**definitions)
         pipeline = BuildModels(name="job", flow="build-models", project="models", database="warehouse")
         compiled = Project(pipeline, today := dt.date.today())
-        builder = compiled.builder(DuckDb(DuckDbFile(warehouse.path)), RunInfo("job", "one-run", today))
+        builder = DuckDb(DuckDbDatabase(path=str(warehouse.path))).builder(RunInfo("job", "one-run", today), None)
         for step in compiled.steps:
             builder.run(step)
 

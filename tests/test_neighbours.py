@@ -16,8 +16,8 @@ from support import warehouses
 from support.servers import PASSWORD, wait_until
 from support.web import PrefectApi
 from towpath.config.files import read_pipeline
-from towpath.core.batch import Batch
-from towpath.writing.writer import RunInfo
+from towpath.core.batch import Batch, Place
+from towpath.core.state import Checkpoint, Plan, RunInfo
 
 
 @pytest.fixture
@@ -31,13 +31,14 @@ def new_database(project, postgres):
 
 @pytest.fixture
 def job_of(project, monkeypatch):
-    from towpath.tasks.files_job import FilesJob
-    from towpath.tasks.job import Adapters
+    from towpath.blocks.resolve import adapter
+    from towpath.core.connector import Adapters
+    from towpath.sources.files.source import FileSource
 
     def make(run_id, name="job"):
         monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
         pipeline = read_pipeline(project.folder / f"deployments/{name}.yaml")
-        return FilesJob(pipeline, RunInfo(name, str(run_id), dt.date.today()), Adapters())
+        return FileSource(pipeline, RunInfo(name, str(run_id), dt.date.today()), Adapters(adapter))
 
     return make
 
@@ -45,10 +46,10 @@ def job_of(project, monkeypatch):
 @contextmanager
 def loading(job, id):
     """A load of one row, which is under way during the block."""
-    with job.begin(job.load.read_record()) as publication:
-        publication.stage(Batch(pa.table({"id": [id], "v": ["a"]}), np.arange(1), lambda _: "A row", read=1))
+    with job.open_writer(Plan(job.destination.state())) as writer:
+        writer.write(Batch(pa.table({"id": [id], "v": ["a"]}), np.arange(1), lambda _: Place("A row"), read=1))
         yield
-        publication.publish()
+        writer.commit(Checkpoint())
 
 
 @pytest.mark.heavy
@@ -155,7 +156,7 @@ def test_only_the_staging_of_a_parent_that_has_ended_is_swept(project, warehouse
     )
     parents = [killed, live, str(uuid.uuid4())]  # the last is a run of another Prefect server
     for job in map(job_of, parents):
-        Sharing(job.load, job.planner.plan(project.folder, print).objects, 2).hand_out()
+        Sharing(job.table, job.plan().units[0].objects, 2).hand_out()
     warehouse.sql("CREATE TABLE _towpath.shard_1700000000_0123456789abcdef_0 (n integer)")
     project.run()
     left = str(warehouse.sql("SELECT table_name FROM information_schema.tables WHERE table_schema = '_towpath'"))

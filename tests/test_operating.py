@@ -9,6 +9,7 @@ import pytest
 from support.project import ID_AND_TEXT
 from support.warehouses import DuckDb, connector
 from towpath.config.files import FLOWS, read_pipeline
+from towpath.core.state import Checkpoint
 
 BLOCKS = ("--blocks", "blocks.yaml")
 
@@ -129,27 +130,33 @@ def test_connect_names_the_missing_permission(project, warehouse):
 
 @pytest.mark.destinations
 def test_shards_stage_and_only_the_parent_publishes(project, warehouse, monkeypatch):
+    from towpath.blocks.resolve import adapter
+    from towpath.core.connector import Adapters
+    from towpath.core.state import RunInfo
     from towpath.flows.stage_shard import stage_shard
-    from towpath.tasks.files_job import FilesJob
-    from towpath.tasks.job import Adapters
+    from towpath.sources.files.source import FileSource
     from towpath.writing.shards import Sharing
-    from towpath.writing.writer import RunInfo
 
     columns = [*ID_AND_TEXT[:1], {"name": "v", "type": "json"}]
     project.pipeline("merge", {"key": "id"}, columns=columns, shards=2, format={"max_bad_rows": 1})
     project.land(a="1,1\n2,1\nx,1", b="2,22\n3,22")
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
-    job = FilesJob(
-        read_pipeline(project.folder / "deployments/job.yaml"), RunInfo("job", "parent", dt.date.today()), Adapters()
+    job = FileSource(
+        read_pipeline(project.folder / "deployments/job.yaml"),
+        RunInfo("job", "parent", dt.date.today()),
+        Adapters(adapter),
     )
-    planned = job.planner.plan(project.folder, print)
-    (sharing := Sharing(job.load, planned.objects, 2)).hand_out()
+    planned = job.plan()
+    (sharing := Sharing(job.table, job.objects, 2)).hand_out()
     for share in [*reversed(sharing.shares), next(iter(sharing.shares))]:  # one of them twice, as after an eviction
-        stage_shard(job.pipeline, job.origin.date, share)
+        stage_shard(job.pipeline, job.run.date, share)
     assert warehouse.columns() == []
-    with job.begin(planned.record) as publication:
-        sharing.gather(publication, 1)
-        outcome = publication.publish()
+    gathered = list(sharing.gather(1))
+    with job.open_writer(planned) as writer:
+        batches, files = zip(*gathered, strict=True)
+        for batch in batches:
+            writer.write(batch)
+        outcome = writer.commit(Checkpoint([each for share in files for each in share]))
     sharing.clear()
     assert (outcome.read, outcome.written, outcome.rejected) == (5, 3, 1)
     assert [(id, int(v)) for id, v in warehouse.rows()] == [(1, 1), (2, 22), (3, 22)]

@@ -10,26 +10,24 @@ from typing import Any
 
 from prefect.client.schemas.objects import FlowRun
 
-from towpath.config.build_models import BuildModels
 from towpath.config.deployments import PUBLISHED, resource_of
 from towpath.config.files import AnyPipeline
-from towpath.config.route_files import RouteFiles
 from towpath.config.templates import like_pattern
+from towpath.core.connector import Adapters
+from towpath.core.state import RunInfo
 from towpath.core.summary import Outcome
 from towpath.flows.runtime import server
 from towpath.flows.runtime.standing import Standing
 from towpath.tasks.common import tell
-from towpath.tasks.job import Adapters
-from towpath.tasks.jobs import loads_of
+from towpath.writing.factory import one_table_a_schema
 from towpath.writing.history import count_loads, dates_of_latest
-from towpath.writing.writer import RunInfo
 
 
 def start_followers(
     pipeline: AnyPipeline,
     flow_run: FlowRun,
     standing: Standing,
-    origin: RunInfo,
+    run: RunInfo,
     adapters: Adapters,
     outcomes: Sequence[Outcome],
     superseded: Sequence[dt.date],
@@ -37,26 +35,26 @@ def start_followers(
     """For a run that has succeeded and is no trial. It has also done the work of the `superseded` dates' runs."""
     if not any(each["enabled"] and _follows(each["trigger"], pipeline.name) for each in server.automations()):
         return
-    dates = {each.date or origin.date for each in outcomes if each.state == "loaded"}
-    variable, loads = standing.variable("announced"), loads_of(pipeline, origin, adapters)
+    dates = {each.date or run.date for each in outcomes if each.state == "loaded"}
+    variable, places = standing.variable("announced"), one_table_a_schema(pipeline, run, adapters)
     tables = [like_pattern(s.destination.template, filling) for s in pipeline.every_steps for filling in s.fillings]
     count = sum(count_loads(each, tables) for each in loads)
-    announced = server.read_variable(variable) if loads else None
-    if isinstance(pipeline, BuildModels):  # A retry may find that all were built before.
-        dates = {origin.date}
+    announced = server.read_variable(variable) if places else None
+    if not tables:  # It builds models, and a retry may find that all were built before.
+        dates = {run.date}
     elif count and count != announced:
-        if pipeline.uses_date and not isinstance(pipeline, RouteFiles):
-            dates |= dates_of_latest(loads[0], tables, 1 if announced is None else max(count - announced, 1))
+        if pipeline.loads_by_date:
+            dates |= dates_of_latest(places[0], tables, 1 if announced is None else max(count - announced, 1))
         else:
-            dates = {origin.date}
+            dates = {run.date}
     if dates:
         dates.update(superseded)
     started_by = f"{pipeline.name} ({server.link_to(flow_run) or flow_run.id})"
     for date in sorted(dates):
-        key = f"{origin.run_id}/{origin.attempt}/{date}"
+        key = f"{run.run_id}/{run.attempt}/{date}"
         server.send_event(PUBLISHED, resource_of(pipeline.name), key, date=str(date), started_by=started_by)
         tell(f"What comes after {pipeline.name} is started for {date}.")
-    if loads and count != announced:
+    if places and count != announced:
         server.save_variable(variable, count)
 
 

@@ -10,40 +10,35 @@ from typing import Any
 
 from prefect.artifacts import create_table_artifact
 
-from towpath.config.build_models import BuildModels
-from towpath.config.destinations import TableOptions
-from towpath.config.files import AnyPipeline
-from towpath.config.route_files import RouteFiles
+from towpath.config.pipelines import Pipeline
 from towpath.core.identity import digest
 from towpath.core.summary import COUNTS, Outcome, Summary, totals
 from towpath.errors import TowpathError, listed
 from towpath.tasks.common import tell
-from towpath.tasks.job import Job
 from towpath.util import stopping
+from towpath.writing.destination import Destination
+from towpath.writing.table_destination import TableDestination
 
 
-def effect_of(pipeline: AnyPipeline, jobs: Sequence[Job], outcomes: Sequence[Outcome], look_seconds: float = 0) -> str:
-    """What a run that did not succeed has done to its tables. With `look_seconds`, a commit's fate is in doubt."""
-    changed = Summary(totals(outcomes)).changed
-    if isinstance(pipeline, RouteFiles):
-        loaded = f"Other files were loaded into {changed}. " if changed else ""
-        return f"{loaded}Files that are not loaded wait for the next run."
-    if isinstance(pipeline, BuildModels):
-        built = f"This run did publish {changed}. " if changed else ""
-        return f"{built}Unless said above, a table is as it was or fully built."
-    has_several_dates = len({job.origin.date for job in jobs}) > 1
+def effect_of(
+    pipeline: Pipeline, destinations: Sequence[Destination], outcomes: Sequence[Outcome], look_seconds: float = 0
+) -> str:
+    """Say what a run that did not succeed did to its tables. With `look_seconds`, a commit's fate is in doubt."""
+    if effect := pipeline.effect_of_failure(Summary(totals(outcomes)).changed):
+        return effect
+    has_several_dates = len({each.run.date for each in destinations}) > 1
 
     def named(table: object, date: object) -> str:
         return f"{table} for {date}" if has_several_dates else str(table)
 
-    names = list(dict.fromkeys(named(job, job.origin.date) for job in jobs))
+    names = list(dict.fromkeys(named(each, each.run.date) for each in destinations))
     published = {named(each.table, each.date) for each in outcomes if each.state == "loaded"}
     if look_seconds:
-        if not isinstance(pipeline.destination, TableOptions):
+        if not (tables := [table for each in destinations if (table := each.as_table)]):
             return f"{listed(names)} is either as it was or wholly new."
-        if (found := _published(jobs, pipeline.destination.database, look_seconds)) is None:
+        if (found := _published(tables, look_seconds)) is None:
             return f"{listed(names)} is either as it was or fully loaded, but which could not be found out."
-        published |= {named(job, job.origin.date) for job in found}
+        published |= {named(each, each.run.date) for each in found}
     done, left = ([name for name in names if (name in published) == is_done] for is_done in (True, False))
     sentences = [f"This run did publish to {listed(done)}, in full."] if done else []
     if left:
@@ -51,15 +46,14 @@ def effect_of(pipeline: AnyPipeline, jobs: Sequence[Job], outcomes: Sequence[Out
     return " ".join(sentences)
 
 
-def _published(jobs: Sequence[Job], database: str, seconds: float) -> list[Job] | None:
-    """None if that cannot be found out soon, as when the lock that held up the run holds this up too."""
-    found: list[list[Job]] = []
+def _published(tables: Sequence[TableDestination], seconds: float) -> list[TableDestination] | None:
+    """Return None if that cannot be found out soon, as when the lock that held up the run holds this up too."""
+    found: list[list[TableDestination]] = []
 
     def look() -> None:
         with suppress(TowpathError):
-            published = [job for job in jobs if job.load.read_record(()).own]
-            # A BigQuery job can outlast its run.
-            if published or jobs[0].adapters.database(database).dialect != "bigquery":
+            published = [each for each in tables if each.state(()).own]
+            if published or not tables[0].database.commits_in_background:
                 found.append(published)
 
     (thread := threading.Thread(target=contextvars.copy_context().run, args=[look], daemon=True)).start()

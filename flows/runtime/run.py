@@ -10,9 +10,12 @@ from prefect import get_run_logger
 from prefect.client.schemas.objects import FlowRun
 from prefect.context import FlowRunContext
 
+from towpath.blocks.resolve import adapter
 from towpath.config.automations import TRIAL_PREFIX
 from towpath.config.files import AnyPipeline
 from towpath.config.spans import span
+from towpath.core.connector import Adapters
+from towpath.core.state import RunInfo
 from towpath.core.summary import Failure, Outcome, RunFailedError, RunTimedOutError, Summary, totals
 from towpath.errors import DataError, TowpathError, TransientError, counted
 from towpath.flows.runtime import leases, logs, server
@@ -21,12 +24,9 @@ from towpath.flows.runtime.hooks import tell_of_failure, tell_of_success
 from towpath.flows.runtime.report import attach_summary, effect_of
 from towpath.flows.runtime.standing import Standing, standing_of
 from towpath.flows.runtime.timeout import within
-from towpath.sources.whole import Occasion
 from towpath.tasks.common import tell, with_retries
-from towpath.tasks.job import Adapters
-from towpath.tasks.jobs import jobs_of, loads_of
+from towpath.writing.factory import destinations_of, one_table_a_schema
 from towpath.writing.history import last_loaded
-from towpath.writing.writer import RunInfo
 
 MOST_RESTARTS = 3  # Prefect would start an evicted run again for ever, without a word
 _RESTARTED = (
@@ -79,19 +79,17 @@ class Run:
         self.is_deployed = flow_run.deployment_id is not None
         self.is_scheduled = flow_run.auto_scheduled and date is None
         self.date = date or pipeline.date_at(due, scheduled=self.is_scheduled)
-        self.origin = RunInfo(
+        self.info = RunInfo(
             pipeline.name,
             str(flow_run.id),
             self.date,
             full_refresh,
             is_scheduled=flow_run.auto_scheduled,
             attempt=flow_run.run_count,
+            is_for_date=bool(date) or self.is_scheduled,
+            due=due if self.is_scheduled and pipeline.runs_within_a_day else None,
         )
-        self.adapters = Adapters()
-        self.occasion = Occasion(
-            self.date if date or self.is_scheduled else None,
-            due if self.is_scheduled and pipeline.runs_within_a_day else None,
-        )
+        self.adapters = Adapters(adapter)
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -116,7 +114,7 @@ class Run:
         with self.noting_failure():
             self._standing = with_retries(partial(standing_of, self._flow, flow_run))
         starter = "its schedule" if flow_run.auto_scheduled else self._started_by or "hand"
-        refresh = ", as a full refresh" if self.origin.full_refresh else ""
+        refresh = ", as a full refresh" if self.info.full_refresh else ""
         get_run_logger().info("Started by %s, for the date %s%s.", starter, self.date, refresh)
         if self._standing.trial:
             get_run_logger().info("This is a trial, since %s. It starts nothing `after` it.", self._standing.trial)
@@ -162,7 +160,7 @@ class Run:
                 with_retries(partial(self._expect_news, pipeline.expect_every))
         if not (self._errors or self._standing.trial):
             with self.noting_failure():
-                told = (pipeline, self._flow_run, self._standing, self.origin, self.adapters, self._outcomes)
+                told = (pipeline, self._flow_run, self._standing, self.info, self.adapters, self._outcomes)
                 with_retries(partial(start_followers, *told, self._superseded))
         if self._errors:
             raise self._report_failure(RunFailedError, _LOOK_AFTER_OUTAGE if self.has_met_an_outage else 0)
@@ -176,8 +174,8 @@ class Run:
     def _report_failure(self, kind: type[RunFailedError], look_seconds: float = 0) -> RunFailedError:
         """Says on the run's page what became of each table, and gives the error that carries the same to Slack."""
         summary = Summary(totals(self._outcomes), failed=True)
-        jobs = jobs_of(self._pipeline, self.origin, self.adapters, scheduled=self.is_scheduled)
-        effect = f"{effect_of(self._pipeline, jobs, self._outcomes, look_seconds)} {summary.rejects}".rstrip()
+        destinations = destinations_of(self._pipeline, self.info, self.adapters, scheduled=self.is_scheduled)
+        effect = f"{effect_of(self._pipeline, destinations, self._outcomes, look_seconds)} {summary.rejects}".rstrip()
         get_run_logger().warning("%s", effect)
         faults = list(dict.fromkeys((table, str(error)) for table, error in self._errors))
         attach_summary(self._artifact, summary, faults, effect)
@@ -187,7 +185,7 @@ class Run:
         return kind([error for _, error in self._errors], summary, Failure("\n".join(causes), effect))
 
     def _expect_news(self, every: str) -> None:
-        times = [time for load in loads_of(self._pipeline, self.origin, self.adapters) if (time := last_loaded(load))]
+        times = list(filter(None, map(last_loaded, one_table_a_schema(self._pipeline, self.info, self.adapters))))
         if not times and self.is_deployed and self._standing.deployment:
             times = [dt.datetime.fromisoformat(self._standing.deployment["created"])]
         if times and dt.datetime.now(dt.UTC) - max(times) > span(every):

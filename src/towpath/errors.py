@@ -12,13 +12,16 @@ class TowpathError(Exception):
 
     The message goes everywhere, Slack included, so it never quotes a cell. `detail` may: it holds
     offending values and drivers' own texts, and reaches only the terminal and the run's log.
+    `file`, `line` and `column` are set where the message names them.
     """
 
     exit_status = 1
 
-    def __init__(self, message: str, detail: str = "") -> None:
+    def __init__(
+        self, message: str, detail: str = "", *, file: str = "", line: int | None = None, column: str | None = None
+    ) -> None:
         super().__init__(message)
-        self.detail = detail
+        self.detail, self.file, self.line, self.column = detail, file, line, column
 
     def in_full(self) -> str:
         return f"{self}\n{self.detail}".rstrip()
@@ -47,15 +50,15 @@ class OutdatedRowsError(DataError):
 
 
 class RefusedRowError(DataError):
-    """A destination refused one of the rows that it was handed. Whoever knows where the row came from says so."""
+    """A destination refused one row of a batch. The writer then adds the row's file and line."""
 
     def __init__(self, row: int, column: str | None, problem: str, detail: str = "") -> None:
-        super().__init__(f"{f', column `{column}`' if column else ''}: {problem}", detail)
+        super().__init__(problem, detail, column=column)
         self.row = row
 
 
 class TransientError(TowpathError):
-    """Something that may pass by itself, such as an outage or a rate limit."""
+    """A retry may succeed, as after an outage or a rate limit."""
 
 
 class StalePlanError(TransientError):

@@ -6,23 +6,22 @@ from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
-from towpath.blocks.kinds import kind_of
 from towpath.blocks.lookup import blocks_file
+from towpath.blocks.resolve import connector_of
 from towpath.cli.prefect_api import source_of_blocks
-from towpath.cli.refusals import UNKNOWN, KindOf, check_pipeline
-from towpath.config.build_models import BuildModels
+from towpath.cli.refusals import ConnectorOf, check_pipeline
 from towpath.config.files import AnyPipeline, check_chain, chosen_files, read_pipeline
 from towpath.errors import TowpathError
 
 
 def main(options: Namespace) -> int:
     status, pipelines = 0, []
-    kinds: KindOf = cache(kind_of) if blocks_file() or options.connect else lambda name, role: UNKNOWN
+    connectors: ConnectorOf = cache(connector_of) if blocks_file() or options.connect else lambda name, role: None
     with source_of_blocks() if options.connect else nullcontext():
         for path in chosen_files(options.pipelines):
             try:
                 pipelines.append(read_pipeline(path))
-                check_pipeline(pipelines[-1], kinds)
+                check_pipeline(pipelines[-1], connectors)
                 _look_further(pipelines[-1], options)
                 print(f"{path}: ok")
             except TowpathError as error:
@@ -34,7 +33,7 @@ def main(options: Namespace) -> int:
 
 
 def _look_further(pipeline: AnyPipeline, options: Namespace) -> None:
-    if options.models and isinstance(pipeline, BuildModels):
+    if options.models and pipeline.flow == "build-models":
         from towpath.dataform.compiling import compile_project
 
         compile_project(Path(pipeline.project), pipeline.vars, pipeline.core_version)

@@ -2,20 +2,23 @@
 
 from argparse import Namespace
 
+from towpath.blocks.resolve import adapter
 from towpath.cli.prefect_api import source_of_blocks
 from towpath.cli.show import show_table
 from towpath.config.files import find_pipeline, read_pipeline
-from towpath.tasks.job import Adapters
-from towpath.tasks.jobs import loads_of
+from towpath.core.connector import Adapters
+from towpath.core.state import RunInfo
+from towpath.writing.factory import one_table_a_schema
 from towpath.writing.history import kept_rejects
-from towpath.writing.writer import RunInfo
 
 
 def main(options: Namespace) -> int:
     pipeline, most = read_pipeline(find_pipeline(options.pipeline)), max(options.rows, 1)
     with source_of_blocks():
-        loads = loads_of(pipeline, RunInfo(pipeline.name, "", options.date or pipeline.date_at(None)), Adapters())
-        rows = list(dict.fromkeys(row for load in loads for row in kept_rejects(load, most + 1)))
+        tables = one_table_a_schema(
+            pipeline, RunInfo(pipeline.name, "", options.date or pipeline.date_at(None)), Adapters(adapter)
+        )
+        rows = list(dict.fromkeys(row for table in tables for row in kept_rejects(table, most + 1)))
     if rows:
         shown = [(*row[:2], f"line {row[2]}", *row[3:]) for row in rows[:most]]
         show_table(["table", "file", "place", "column", "cause", "content"], shown)

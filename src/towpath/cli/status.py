@@ -11,7 +11,6 @@ from towpath.cli.prefect_api import prefect_client
 from towpath.cli.run_history import Json, RunHistory, started
 from towpath.cli.show import show_notes, show_table
 from towpath.config.files import AnyPipeline, chosen_files, read_pipeline
-from towpath.config.route_files import RouteFiles
 from towpath.config.tags import TRIAL
 from towpath.core.summary import COUNTS
 from towpath.errors import TowpathError, counted
@@ -42,8 +41,8 @@ def main(options: Namespace) -> int:
                 cells = [None] * len(_OF_PIPELINE)
             if last:
                 notes += [f"{name}, {_time(last, pipeline)}: {cause}" for cause in _causes(last, tables)]
-            if isinstance(pipeline, RouteFiles) and pipeline.source.queue:
-                notes.append(f"{name}: {_queue_depth(pipeline.source.queue)}")
+            if queue := pipeline.source_blocks.get("queue"):
+                notes.append(f"{name}: {_queue_depth(queue)}")
     show_table(["pipeline", *_OF_PIPELINE, "table", "state", *COUNTS], rows)
     show_notes(notes)
     return 0
@@ -92,7 +91,7 @@ def _queue_depth(block: str) -> str:
     from towpath.blocks import resolve
 
     try:
-        queue = resolve.queue(block)
+        queue = resolve.adapter("queue", block)
     except TowpathError as error:  # whoever asks for the status may have no access to AWS
         return f"The depth of its queue is not known. {error}"
     return f"The queue {queue.name} holds about {counted(queue.depth, 'message')}."

@@ -38,3 +38,7 @@ class BuildModels(Pipeline):
     """Compilation variables, over the project's own. `{date}` in one is the run's date."""
     core_version: Annotated[str, Field(pattern=r"^[23]\.\d+\.\d+(-[\w.]+)?$")] | None = None
     """A version of @dataform/core, in place of the project's."""
+
+    def effect_of_failure(self, changed: str) -> str:
+        built = f"This run did publish {changed}. " if changed else ""
+        return f"{built}Unless said above, a table is as it was or fully built."

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import field_validator, model_validator
 
 from towpath.config.base import BlockName, Model, Name, Names
-from towpath.config.destinations import TableOptions, table_name
+from towpath.config.destinations import table_name
 from towpath.config.pipelines import Pipeline, Steps
 from towpath.config.spans import span
 from towpath.config.templates import placeholders
@@ -68,6 +68,8 @@ class _Query(Pipeline):
 class CopyQuery(Steps, _Query):
     """The rows of a query, or of whole tables, are copied."""
 
+    source_class = "towpath.sources.query.source:QuerySource"
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         source, destination = self.source, self.destination
@@ -76,7 +78,7 @@ class CopyQuery(Steps, _Query):
             raise ValueError("with `source.tables`, the destination's name needs `{table}`")
         if source.cursor and destination.mode != "merge":
             raise ValueError("`source.cursor` reads some rows again, so it needs a table with `mode: merge`")
-        if isinstance(destination, TableOptions) and "table" in placeholders(destination.table):
+        if destination.role == "database" and "table" in placeholders(destination.template):
             for table in filter(None, source.each_table):
                 table_name(f"schema.{bare(table)}")
         return self
@@ -84,3 +86,7 @@ class CopyQuery(Steps, _Query):
     @property
     def fillings(self) -> list[dict[str, str]]:
         return [{"table": bare(table or "")} for table in self.source.each_table]
+
+    @property
+    def source_blocks(self) -> dict[str, str]:
+        return {"database": self.source.database}

@@ -3,7 +3,6 @@
 from typing import Any
 
 from towpath.config.files import AnyPipeline, entrypoint
-from towpath.config.load_files import LoadFiles
 from towpath.config.pipelines import DEPLOYMENT_KEYS
 
 TAG = "towpath"  # by which the automations know our runs
@@ -47,7 +46,7 @@ def deployments_of(pipeline: AnyPipeline) -> list[dict[str, Any]]:
         **({"triggers": [trigger]} if pipeline.after else {}),
         "parameters": {"pipeline": pipeline.model_dump(mode="json", exclude=DEPLOYMENT_KEYS, exclude_defaults=True)},
     }
-    if not isinstance(pipeline, LoadFiles) or pipeline.shards == 1:
+    if pipeline.flow != "load-files" or pipeline.shards == 1:
         return [main]
     shard = {
         "name": f"{pipeline.name}-shard",

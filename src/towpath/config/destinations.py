@@ -9,7 +9,7 @@ from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 from towpath.config.base import BlockName, Model, Name, Names, OneOrMore, Sql, StorePath
 from towpath.config.tabs import Tab
 from towpath.config.templates import filled, placeholders
-from towpath.errors import nearest
+from towpath.errors import ConfigError, nearest
 from towpath.values.names import fold
 
 STATE_SCHEMA = "_towpath"
@@ -18,11 +18,18 @@ _FILE_NAME = re.compile(r"\.(?:(csv|tsv|jsonl|ndjson)(?:\.(gz|bz2|zst))?|(parque
 
 def table_name(name: str) -> str:
     """Raises ValueError unless rows may be loaded into a table of that name."""
-    if not re.fullmatch(r"[\w$ -]+\.[\w$ -]+", name):
+    if not re.fullmatch(r"([\w$ -]+\.)?[\w$ -]+", name):
         raise ValueError(f"`{name}` is refused: write schema.table, in letters, digits, spaces, _, $ and -")
     if name.lower().startswith(STATE_SCHEMA):
         raise ValueError(f"`{STATE_SCHEMA}` holds the record of loads and cannot be loaded into")
     return name
+
+
+def with_schema(table: str) -> str:
+    """Raise ConfigError for a bare name, which only some databases take."""
+    if "." not in table:
+        raise ConfigError(f"destination.table: `{table}` is refused: write schema.table")
+    return table
 
 
 class Checks(Model):
@@ -57,7 +64,7 @@ class TableOptions(Model):
     database: BlockName
     """The database's block."""
     table: str
-    """`schema.table`. It may hold `{date}`."""
+    """`schema.table`, or in MySQL `database.table` or a bare name. It may hold `{date}`."""
     mode: Literal["replace", "append", "merge"]
     """What happens to the rows that are already there."""
     key: Names = []
@@ -79,6 +86,8 @@ class TableOptions(Model):
     allow_empty: bool = False
     """Let a `replace` with no rows empty the table."""
 
+    role: ClassVar[Literal["database"]] = "database"
+
     @field_validator("table")
     @classmethod
     def _schema_and_table(cls, name: str) -> str:
@@ -97,6 +106,10 @@ class TableOptions(Model):
     @property
     def replaces_all(self) -> bool:
         return self.mode == "replace" and not self.replace_where
+
+    @property
+    def block(self) -> str:
+        return self.database
 
     @property
     def template(self) -> str:
@@ -123,6 +136,8 @@ class WholeOptions(Model):
     replaces_all: ClassVar[bool] = True
     replace_where: ClassVar[None] = None
     key: ClassVar[tuple[str, ...]] = ()
+    order_by: ClassVar[tuple[str, ...]] = ()
+    new_columns: ClassVar[str] = "same"
 
     def check_columns(self, names: list[str]) -> None:
         """Any will do."""
@@ -138,6 +153,8 @@ class FileOptions(WholeOptions):
     read_by: Literal["programs", "spreadsheets"] | None = None
     """For CSV: `programs` get exact values; `spreadsheets` get a BOM, and no text that opens as a formula."""
 
+    role: ClassVar[Literal["store"]] = "store"
+
     @model_validator(mode="after")
     def _known_kind(self) -> Self:
         if not _FILE_NAME.search(self.path):
@@ -147,6 +164,10 @@ class FileOptions(WholeOptions):
         if (self.kind in ("csv", "tsv")) != bool(self.read_by):
             raise ValueError("a CSV, and nothing else, needs `read_by`: `programs` or `spreadsheets`")
         return self
+
+    @property
+    def block(self) -> str:
+        return self.store
 
     @property
     def template(self) -> str:
@@ -167,6 +188,12 @@ class FileOptions(WholeOptions):
 
 class TabOptions(Tab, WholeOptions):
     """A spreadsheet's tab. It is created if it is missing."""
+
+    role: ClassVar[Literal["workbook"]] = "workbook"
+
+    @property
+    def block(self) -> str:
+        return self.workbook
 
     @property
     def template(self) -> str:

@@ -6,7 +6,6 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from towpath.config.base import BlockName, Model, Name, StorePath
-from towpath.config.destinations import TableOptions
 from towpath.config.pipelines import Pipeline, Steps
 from towpath.config.reading import Column, Format
 from towpath.config.spans import Span
@@ -48,13 +47,15 @@ class _Files(Pipeline):
 class LoadFiles(Steps, _Files):
     """Files in a folder or bucket become a typed table."""
 
+    source_class = "towpath.sources.files.source:FileSource"
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         self.check_placeholders()
         self.check_reading(self.format, self.columns)
         if self.source.on_changed != "fail" and self.destination.mode != "append":
             raise ValueError("`source.on_changed` is for `mode: append`")
-        if self.shards > 1 and not (self.columns and isinstance(self.destination, TableOptions)):
+        if self.shards > 1 and not (self.columns and self.destination.role == "database"):
             raise ValueError("`shards` needs `columns`, and a table as the destination")
         return self
 
@@ -63,3 +64,7 @@ class LoadFiles(Steps, _Files):
         overwritten = self.destination.replaces_all and not placeholders(self.destination.template)
         looks_back = scheduled and placeholders(self.source.path) and not overwritten
         return [date - dt.timedelta(1), date] if looks_back else [date]
+
+    @property
+    def source_blocks(self) -> dict[str, str]:
+        return {"store": self.source.store}

@@ -26,6 +26,8 @@ class _Sheet(Pipeline):
 class LoadSheet(Steps, _Sheet):
     """A spreadsheet's tab becomes a typed table."""
 
+    source_class = "towpath.sources.sheet:SheetSource"
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         only_known(self.source.tab)
@@ -34,3 +36,7 @@ class LoadSheet(Steps, _Sheet):
         if stray := _FOR_FILES & self.format.model_dump(exclude_defaults=True).keys():
             raise ValueError(f"`format.{min(stray)}` is for files, not tabs")
         return self
+
+    @property
+    def source_blocks(self) -> dict[str, str]:
+        return {"workbook": self.source.workbook}

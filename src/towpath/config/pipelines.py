@@ -3,14 +3,14 @@
 import datetime as dt
 import re
 from collections.abc import Collection, Sequence
-from typing import Self
+from typing import ClassVar, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
 from towpath.config.base import BlockName, Model, Name, Names, Timezone
-from towpath.config.destinations import Checks, DestinationOptions, FileOptions, TableOptions
+from towpath.config.destinations import Checks, DestinationOptions
 from towpath.config.filters import Filter, columns_after
 from towpath.config.reading import Column, Format
 from towpath.config.spans import Span
@@ -50,6 +50,8 @@ class Pipeline(Model):
     work_pool: Name = "towpath"
     """The Prefect work pool that runs it."""
 
+    source_class: ClassVar[str]  # the Source that reads its rows, as "module:name"
+
     @field_validator("schedule")
     @classmethod
     def _cron_line(cls, line: str | None) -> str | None:
@@ -81,7 +83,16 @@ class Pipeline(Model):
     @property
     def every_steps(self) -> Sequence["Steps"]:
         """Its own, or those of its routes."""
-        return [self] if isinstance(self, Steps) else getattr(self, "routes", [])
+        return []
+
+    @property
+    def source_blocks(self) -> dict[str, str]:
+        """The blocks that it reads from, by their roles."""
+        return {}
+
+    def effect_of_failure(self, changed: str) -> str | None:
+        """Say what a failed run did, if its tables cannot be listed beforehand. It did publish those in `changed`."""
+        return None
 
     @property
     def alert_block(self) -> str | None:
@@ -92,6 +103,11 @@ class Pipeline(Model):
         """Whether runs of different dates do different work."""
         text = self.model_dump_json(exclude={"description"})
         return bool(re.search(r"\{date[:}]", text) or DATE_PARAMETER.search(text))
+
+    @property
+    def loads_by_date(self) -> bool:
+        """Whether each load belongs to a date, for which the pipelines that come after it must then run."""
+        return self.uses_date
 
     @property
     def runs_within_a_day(self) -> bool:
@@ -111,9 +127,13 @@ class Steps(Model):
 
     @model_validator(mode="after")
     def _something_can_shrink(self) -> Self:
-        if self.checks.max_shrink and (self.destination.mode != "replace" or isinstance(self.destination, FileOptions)):
+        if self.checks.max_shrink and (self.destination.mode != "replace" or self.destination.role == "store"):
             raise ValueError("`checks.max_shrink` is for a tab, or a table with `mode: replace`")
         return self
+
+    @property
+    def every_steps(self) -> Sequence["Steps"]:
+        return [self]
 
     @property
     def fillings(self) -> list[dict[str, str]]:
@@ -132,5 +152,5 @@ class Steps(Model):
             raise ValueError(f"`columns` names `{twice[0]}` twice")
         if names and (loaded := columns_after(self.filters, names)):
             self.destination.check_columns(loaded)
-        if format.max_bad_rows and not isinstance(self.destination, TableOptions):
+        if format.max_bad_rows and self.destination.role != "database":
             raise ValueError("`format.max_bad_rows` needs a table as the destination, to keep the bad rows beside")

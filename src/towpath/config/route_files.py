@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from collections.abc import Sequence
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -90,3 +91,21 @@ class RouteFiles(Pipeline):
     """How they are written, unless a route says otherwise."""
     routes: list[Route] = Field(min_length=1)
     """The first that matches a key takes it."""
+
+    source_class = "towpath.sources.files.uploads:UploadSource"
+
+    @property
+    def every_steps(self) -> Sequence[Steps]:
+        return self.routes
+
+    @property
+    def source_blocks(self) -> dict[str, str]:
+        return {"store": self.source.store} | ({"queue": self.source.queue} if self.source.queue else {})
+
+    @property
+    def loads_by_date(self) -> bool:
+        return False
+
+    def effect_of_failure(self, changed: str) -> str:
+        loaded = f"Other files were loaded into {changed}. " if changed else ""
+        return f"{loaded}Files that are not loaded wait for the next run."

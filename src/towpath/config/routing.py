@@ -26,18 +26,18 @@ class Router:
         self._routes = routes
         self._patterns = [re.compile(route.match) for route in routes]
         self._used = [sorted(placeholders(route.destination.table)) for route in routes]
-        self._way = cache(self._new_way)
+        self._match = cache(self._new_match)
 
-    def way(self, key: str) -> RouteMatch:
+    def match(self, key: str) -> RouteMatch:
         for at, pattern in enumerate(self._patterns):
             if found := pattern.search(key):
                 try:
-                    return self._way(at, tuple((name, found[name] or "") for name in self._used[at]))
+                    return self._match(at, tuple((name, found[name] or "") for name in self._used[at]))
                 except ValueError as error:
                     raise DataError(f"{key} matches route {at + 1}, but {error}. Rename or remove it.") from None
         raise DataError(f"{key} matches no route. Add a route, narrow `source.path`, or remove it.")
 
-    def _new_way(self, route: int, groups: tuple[tuple[str, str], ...]) -> RouteMatch:
+    def _new_match(self, route: int, groups: tuple[tuple[str, str], ...]) -> RouteMatch:
         for name, text in groups:
             if not re.fullmatch(r"[\w-]{1,127}", text):
                 raise ValueError(f"its `{name}` is not a plain name, of letters, digits, _ and -")

@@ -1,60 +1,103 @@
-"""What is the same in databases that speak standard SQL and run each statement as it comes."""
+"""A connection for loading one table, with standard SQL for all that a connector does not override."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import pyarrow as pa
 
 from towpath.config.destinations import STATE_SCHEMA
-from towpath.core.database import SHARED, Refusal, TableColumn, usual_column
-from towpath.values.sql import literal, quoted
+from towpath.core.dialect import Dialect
+from towpath.core.table import Table, TableColumn, usual_column
+from towpath.errors import DataError
+
+Refusal = Callable[[int], Exception]  # makes the error for a count of offending rows
+LEFTOVER_SECONDS = 2 * 86_400  # An older stage is taken to be that of a killed run.
+SHARED = "shard_"  # The name of a shared stage starts with this, and then the time at which it was named.
 
 
-class TransactionalSession(ABC):
-    transactional = True
-    now = "CURRENT_TIMESTAMP"
-    overriding = ""
-    table: str
-    _schema: str
-    _shared_kind = "TABLE"
-    _scratch_tables = 0
+class Guard:
+    """Checks that a table did what it was told. Subclass it where triggers can skip a row without an error."""
+
+    def refuse_kept(self, deleted: str) -> None:
+        """Raise DataError if rows of the table, _t, still meet the condition of a DELETE."""
+
+    def refuse_skipped(self, sent: Callable[[], int]) -> None:
+        """Raise DataError if fewer rows were inserted than were sent."""
+
+    def watching_upsert(
+        self, stage: str, same_key: str, key: Sequence[str], updated: Sequence[TableColumn]
+    ) -> AbstractContextManager[None]:
+        """Raise DataError after the block unless each staged row is in the table, with its new values."""
+        return nullcontext()
+
+    def try_out(self) -> None:
+        """Raise DataError if a trial on one row shows that a load would not take effect."""
+
+
+class Session(ABC):
+    """Closing a session undoes what is not committed, and drops the stages that it has not named.
+
+    Tables are passed as SQL. A method raises TransientError if a retry may succeed, and otherwise DataError.
+    """
+
+    def __init__(self, sql: Dialect, schema: str, name: str) -> None:
+        self.sql = sql
+        self.table = self.qualified(schema, name)
+        self.key = f"{schema}.{name}"  # in the load state. Names that the database takes as one must have one key.
+        self._schema, self._name = schema, name
+        self._stages: list[str] = []
+
+    # What a connector must supply
 
     @abstractmethod
-    def query(self, sql: str) -> list[tuple[object, ...]]: ...
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run a statement at once, and return its rows."""
 
     @abstractmethod
-    def _sql_type(self, type: pa.DataType) -> str: ...
+    def describe(self) -> Table | None:
+        """Return the destination table, or None if it does not exist."""
 
     @abstractmethod
-    def create_schema(self, schema: str) -> None: ...
+    def has_state(self) -> bool:
+        """Say whether the state table `loads` exists."""
 
     @abstractmethod
-    def qualified(self, schema: str, table: str) -> str: ...
+    def write(self, table: str, rows: pa.Table) -> None:
+        """Append rows, by column name. They may be on their way until `flush`. It may raise RefusedRowError."""
 
-    def quote(self, name: str) -> str:
-        return quoted(name)
+    @abstractmethod
+    def lock(self) -> None:
+        """Keep any other load of this table from committing before this transaction ends."""
 
-    def literal(self, text: str) -> str:
-        return literal(text)
+    # Tables
 
-    def state(self, name: str) -> str:
+    def qualified(self, schema: str, name: str) -> str:
+        return f"{self.sql.quote(schema)}.{self.sql.quote(name)}"
+
+    def state_table(self, name: str) -> str:
+        """Return the SQL name of a state table, or of a named stage."""
         return self.qualified(STATE_SCHEMA, name)
 
+    def create_schema(self, schema: str) -> None:
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.sql.quote(schema)}")
+
     def create_state(self, tables: Mapping[str, pa.Schema]) -> None:
+        """Create the state tables in the given order, so that the last one's presence says that all are there."""
         self.create_schema(STATE_SCHEMA)
         for name, columns in tables.items():
-            self.execute(f"CREATE TABLE IF NOT EXISTS {self.state(name)} ({self._definitions(columns)})")
+            self.execute(f"CREATE TABLE IF NOT EXISTS {self.state_table(name)} ({self._definitions(columns)})")
 
     def set_up(self, state: Mapping[str, pa.Schema]) -> None:  # noqa: B027
-        """Nothing is needed where all loads take turns anyway."""
-
-    def _definitions(self, columns: pa.Schema) -> str:
-        return ", ".join(f"{self.quote(column.name)} {self._sql_type(column.type)}" for column in columns)
+        """Before a load's transaction, run any DDL that it cannot hold, or that would hold up other tables' loads."""
 
     def new_column(self, name: str, type: pa.DataType) -> TableColumn:
+        """Return the column that would be created for values of this type."""
         return usual_column(name, type)
 
     def create(self, columns: pa.Schema) -> None:
+        """Create the destination table, and its schema if that is missing."""
         self.create_schema(self._schema)
         self.execute(f"CREATE TABLE {self.table} ({self._definitions(columns)})")
 
@@ -62,46 +105,72 @@ class TransactionalSession(ABC):
         for column in columns:
             self.execute(f"ALTER TABLE {table} ADD COLUMN {self._definitions([column])}")
 
-    def scratch(self, columns: pa.Schema) -> str:
-        self._scratch_tables += 1
-        name = f"towpath_stage_{self._scratch_tables}"
-        self.execute(f"CREATE TEMPORARY TABLE {name} ({self._definitions(columns)})")
-        return name
+    def _definitions(self, columns: Sequence[pa.Field]) -> str:
+        return ", ".join(f"{self.sql.quote(each.name)} {self.sql.column_type(each.type)}" for each in columns)
 
-    def share(self, name: str, columns: pa.Schema | None) -> str:
-        if columns:
-            self.unshare(name)
-            self.execute(f"CREATE {self._shared_kind} {self.state(name)} ({self._definitions(columns)})")
-        return self.state(name)
+    # Stages
 
-    def shared(self) -> list[str]:
+    def create_stage(self, columns: pa.Schema, name: str = "") -> str:
+        """Create a staging table. One with a name outlasts the session, and other runs can read it once committed."""
+        if name:
+            self.execute(f"CREATE TABLE {self.state_table(name)} ({self._definitions(columns)})")
+            return self.state_table(name)
+        self._stages.append(stage := f"towpath_stage_{len(self._stages) + 1}")
+        self.execute(f"CREATE TEMPORARY TABLE {stage} ({self._definitions(columns)})")
+        return stage
+
+    def list_stages(self) -> list[str]:
+        """Return the names of every run's named stages."""
         found = self.query(f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{STATE_SCHEMA}'")
-        return [str(name) for (name,) in found if str(name).startswith(SHARED)]
+        return [name for (name,) in found if name.startswith(SHARED)]
 
-    def unshare(self, name: str) -> None:
-        self.execute(f"DROP TABLE IF EXISTS {self.state(name)}")
+    def drop_stage(self, name: str) -> None:
+        self.execute(f"DROP TABLE IF EXISTS {self.state_table(name)}")
 
-    def from_scratch(self, sql: str, type: pa.DataType) -> str:
-        return sql
+    def stand_in(self, added: pa.Schema, copy_rows: bool) -> str:
+        """Create a disposable copy of the destination with more columns. It is needed where DDL does not roll back."""
+        raise NotImplementedError
 
-    def stand_in(self, columns: pa.Schema, copy_rows: bool) -> str:
-        raise TypeError("DDL rolls back here, so nothing needs rehearsing")
+    def flush(self) -> None:  # noqa: B027
+        """Wait until the rows of every `write` have arrived."""
+
+    # The transaction
 
     def begin(self) -> None:
         self.execute("BEGIN")
 
     def execute(self, sql: str) -> None:
+        """Run a statement. Within a transaction, a connector may put that off until the commit."""
         self.query(sql)
 
-    def clear(self, table: str) -> None:
-        self.execute(f"DELETE FROM {table}")
-
     def refuse(self, count: str, refusal: Refusal) -> None:
-        if found := int(str(self.query(count)[0][0])):
-            raise refusal(found)
+        """End the transaction with the refusal unless the query's one number is 0. It may be put off like `execute`."""
+        refuse_now(self, [(count, refusal)])
+
+    def guard(self, table: Table) -> Guard:
+        """Return the guard of an existing table. It is asked for in the transaction, before the table is written to."""
+        return Guard()
 
     def reserve_numbers(self, columns: Collection[str]) -> None:  # noqa: B027
-        """Only PostgreSQL can."""
+        """Where one of these columns numbers itself, keep it from handing out the numbers that were loaded."""
 
     def commit(self) -> None:
         self.execute("COMMIT")
+
+
+def number(session: Session, sql: str) -> int:
+    """Return the one number that a query selects."""
+    return int(session.query(sql)[0][0])
+
+
+def refuse_now(session: Session, checks: Iterable[tuple[str, Refusal]]) -> None:
+    """Do as `Session.refuse` does, without waiting for a commit."""
+    for count, refusal in checks:
+        if found := number(session, count):
+            raise refusal(found)
+
+
+def refuse_other_count(session: Session, stage: str, rows: int) -> None:
+    """Check rows that reached their stage by way of something else, so that a gap or a double cannot pass unseen."""
+    if (found := number(session, f"SELECT COUNT(*) FROM {stage}")) != rows:
+        raise DataError(f"{session.key}: {rows:,} rows were sent to staging, but it holds {found:,}.")

@@ -1,16 +1,20 @@
-"""The little that copying asks of a database that is read."""
+"""The interface of a database that `copy-query` reads."""
 
 import datetime as dt
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Protocol
 
 import pyarrow as pa
 
+from towpath.config.filters import Filter
+from towpath.core.batch import Batch
+from towpath.core.database import Database
 from towpath.core.identity import SourceId
+from towpath.core.table import Table
 from towpath.core.transactions import OpenTransactions
 from towpath.values.sql import quoted
 
@@ -19,7 +23,7 @@ Bound = dt.date | dt.datetime | int | float | Decimal
 
 @dataclass(frozen=True)
 class Result:
-    """A batch has an array for each column: of the column's type, of one like it, or its values as text."""
+    """A query's rows. Each chunk has an array for each column: in its type, in one like it, or as text."""
 
     columns: pa.Schema
     batches: Generator[Sequence[pa.Array], None, None]
@@ -33,6 +37,15 @@ class SnapshotOptions:
     lists_transactions: bool = False  # a cursor must know which were still open
 
 
+@dataclass(frozen=True)
+class Relations:
+    """What the catalog says of the tables and views behind a query, so that a cursor notices when they change."""
+
+    views: list[str]  # their SQL
+    definitions: list[str]  # of the views and the tables
+    partitions: dict[str, str] = field(default_factory=dict)  # a digest of each one's file. They may come and go.
+
+
 class Snapshot(ABC):
     """A read-only transaction. Once a read has failed or been given up, it is good only for closing."""
 
@@ -44,7 +57,16 @@ class Snapshot(ABC):
 
     @abstractmethod
     def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
-        """`as_is` says which columns are bound for a database of the same kind, untouched."""
+        """Run a query. `as_is` says which columns go untouched to a database of the same dialect."""
+
+    def transfer(
+        self, sql: str, label: str, filters: Sequence[Filter], database: Database, table: Table | None
+    ) -> Batch | None:
+        """Return a batch that copies the rows from server to server, if none of their values needs a look.
+
+        The filters only choose columns.
+        """
+        return None
 
     def columns(self, sql: str, label: str) -> pa.Schema:
         result = self.read(f"SELECT * FROM {self.nested(sql)} WHERE 1 = 0", label)
@@ -52,13 +74,30 @@ class Snapshot(ABC):
         return result.columns
 
     def look_up(self, sql: str, label: str) -> list[list[str]]:
-        """The rows of a query on the catalog, whose columns must be text."""
+        """Return the rows of a query on the catalog, whose columns must be text."""
         batches = self.read(sql, label).batches
         return [list(row) for batch in batches for row in zip(*(each.to_pylist() for each in batch), strict=True)]
 
     def definitions(self, sql: str, label: str, columns: pa.Schema) -> list[object]:
-        """Something for each of the query's `columns` that changes whenever the column's definition does."""
+        """Return something for each of the query's columns that changes whenever the column's definition does."""
         return [[each.name, str(each.type)] for each in columns]
+
+    def relations(self, sql: str, label: str, tables_in: Callable[[str], set[tuple[str, str]]]) -> Relations:
+        """Return the views behind a query. `tables_in` gives the schema and name of each table that some SQL reads."""
+        views: list[str] = []
+        seen: set[tuple[str, str]] = set()
+        waiting = [sql]
+        while waiting:
+            for table in sorted(tables_in(waiting.pop()) - seen):
+                seen.add(table)
+                found = self.view_definitions(*table, label)
+                views += found
+                waiting += found
+        return Relations(views, views)
+
+    def view_definitions(self, schema: str, name: str, label: str) -> list[str]:
+        """Return the SQL of the views with that name. A cursor starts over when it changes."""
+        return []
 
     def quote(self, name: str) -> str:
         return quoted(name)
@@ -67,7 +106,7 @@ class Snapshot(ABC):
         return ".".join(map(self.quote, name.split(".")))
 
     def nested(self, sql: str) -> str:
-        """The query as something to select from. The line break ends a comment on its last line."""
+        """Return the query as something to select from. The line break ends a comment on its last line."""
         return f"({sql}\n) q"
 
     def literal(self, value: Bound) -> str:
@@ -76,7 +115,9 @@ class Snapshot(ABC):
         return f"DATE '{value}'" if isinstance(value, dt.date) else format(Decimal(str(value)), "f")
 
 
-class Source(Protocol):
+class SqlSource(Protocol):
+    """A database as a source."""
+
     @property
     def identity(self) -> SourceId: ...
 

@@ -1,8 +1,8 @@
-"""What a store offers, and how a pipeline's `path` picks objects from it."""
+"""The interfaces of a store of files, and of the queue that tells of its uploads."""
 
 import os
-import re
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -11,10 +11,8 @@ from typing import IO, Protocol
 
 import xxhash
 
-from towpath.errors import ConfigError
-
-_HIDDEN = re.compile(r"/\.|/~\$")
-_UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
+from towpath.core.globs import fixed_start, selector
+from towpath.errors import TowpathError
 
 
 @dataclass(frozen=True)
@@ -25,22 +23,59 @@ class StoredObject:
     changed_at: float = field(default=0, compare=False)  # in seconds from 1970; 0 where it is not known
 
 
-class Store(Protocol):
-    root: str  # with a key after it, names an object whatever the block is called: gs://bucket/folder/
+class Store(ABC):
+    """A folder or a bucket. A method raises TransientError if a retry may succeed, and otherwise DataError."""
 
+    root: str  # With a key after it, this names an object whatever the block is called: gs://bucket/folder/
+    is_local = False  # whether its files are on this machine, so that nothing is downloaded
+    writes_in_place = False  # whether a file can be listed before it is whole
+
+    @abstractmethod
     def list(self, prefix: str) -> Iterator[StoredObject]:
-        """Every object whose key starts with the prefix, in any order."""
+        """Yield every object whose key starts with the prefix, in any order."""
 
+    @abstractmethod
     def fetch(self, listed: StoredObject, spare: Path) -> Path:
-        """A local file with the listed version's bytes: `spare`, if it must be downloaded.
+        """Return a local file with the listed version's bytes, which is `spare` if they must be downloaded.
 
-        Raises StalePlanError if that version is gone.
+        Raise StalePlanError if that version is gone.
         """
 
+    @abstractmethod
     def writing(self, key: str) -> AbstractContextManager[IO[bytes]]:
-        """A file that becomes the object, whole, when the block ends. If the block raises, nothing changes."""
+        """Open a file that becomes the object, whole, when the block ends. If the block raises, nothing changes."""
 
-    def delete(self, key: str) -> None: ...
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Delete the object, if it exists."""
+
+
+@dataclass(frozen=True)
+class Message:
+    id: str
+    body: str
+
+
+class Queue(Protocol):
+    name: str
+
+    @property
+    def depth(self) -> int: ...
+
+    def holding(self) -> AbstractContextManager[None]:
+        """Keep the messages that are received during the block hidden from other runs."""
+
+    def receive(self, wait: int) -> list[Message]: ...
+
+    def uploads_in(self, message: Message, store: Store) -> Iterator[StoredObject]:
+        """Yield the store's objects that the message names. Raise DataError if it is about anything else."""
+
+    def delete(self, messages: Sequence[Message]) -> None: ...
+
+    def check(self) -> None:
+        """Try each permission."""
+
+    def refuse_dead_letters(self) -> None: ...
 
 
 def file_version(path: "Path | os.DirEntry[str]") -> str:
@@ -63,7 +98,11 @@ class Fetched:
 
 
 def fetch(store: Store, listed: StoredObject, scratch: Path) -> Fetched:
-    path = store.fetch(listed, scratch / xxhash.xxh3_128_hexdigest(listed.key.encode()))
+    try:
+        path = store.fetch(listed, scratch / xxhash.xxh3_128_hexdigest(listed.key.encode()))
+    except TowpathError as error:
+        error.file = listed.key
+        raise
     stamp, digest = file_version(path), xxhash.xxh3_128()
     with path.open("rb", buffering=0) as file:
         while block := file.read(2**20):
@@ -71,45 +110,8 @@ def fetch(store: Store, listed: StoredObject, scratch: Path) -> Fetched:
     return Fetched(listed, path, digest.hexdigest(), stamp)
 
 
-def fixed_start(path: str) -> str:
-    return re.split(r"[*?[]", path)[0]
-
-
-def _glob(path: str) -> re.Pattern[str]:
-    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-
-    def translated(token: str) -> str:
-        if len(token) > 2 and token[0] == "[":
-            inside = re.escape(token[1:-1]).replace(r"\-", "-")
-            return f"[^{inside[1:]}]" if inside[0] == "!" else f"[{inside}]"
-        return wildcards.get(token) or re.escape(token)
-
-    tokens = re.findall(r"\*\*/?|\[[^]]+\]|.", path, re.DOTALL)
-    try:
-        return re.compile("".join(map(translated, tokens)) + (".*" if path.endswith("/") else ""), re.DOTALL)
-    except re.error as error:
-        raise ConfigError(f"`source.path` is not a glob: {error.msg}.") from None
-
-
-def selector(path: str) -> Callable[[str], bool]:
-    """Whether a key is under a prefix or matches a glob.
-
-    Folder markers are passed over, as is what editors and copying tools leave behind or are still writing.
-    """
-    prefix = fixed_start(path)
-    glob = _glob(path) if prefix != path else None
-    folder = prefix.rfind("/") + 1
-
-    def selects(key: str) -> bool:
-        if not key.startswith(prefix) or (glob and not glob.fullmatch(key)) or key[-1:] in "/":
-            return False
-        return key == path or not (key.endswith(_UNFINISHED) or _HIDDEN.search("/" + key[folder:]))
-
-    return selects
-
-
 def matching(store: Store, path: str) -> list[StoredObject]:
-    """In name order."""
+    """List the objects that the path selects, in name order."""
     selects = selector(path)
     return sorted((each for each in store.list(fixed_start(path)) if selects(each.key)), key=attrgetter("key"))
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from towpath.core.database import Refusal
+from towpath.core.session import Refusal
 from towpath.dataform.actions import Action
 from towpath.errors import DataError, counted
 

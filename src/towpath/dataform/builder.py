@@ -6,21 +6,22 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from towpath.config.destinations import TableOptions
-from towpath.core.database import Session, Target
+from towpath.core.database import Target
+from towpath.core.session import Session
+from towpath.core.state import LoadState, RunInfo
 from towpath.core.summary import Outcome
 from towpath.dataform.actions import Action
 from towpath.dataform.builds import Build
 from towpath.dataform.selection import Step
 from towpath.errors import ConfigError, DataError
-from towpath.writing import state_tables as records
-from towpath.writing.writer import RunInfo
+from towpath.writing import state_tables
 
 
 class Builder(ABC):
-    def __init__(self, origin: RunInfo, location: str | None) -> None:
-        self.origin = origin
+    def __init__(self, run_info: RunInfo, location: str | None) -> None:
+        self.run_info = run_info
         self._location = location
-        self._attempt = replace(origin, batch=uuid.uuid4().hex)  # a run that is retried gets a new builder
+        self._attempt = replace(run_info, round=uuid.uuid4().hex)  # a run that is retried gets a new builder
         self._was_built_before: dict[Action, bool] = {}
 
     def held_open(self) -> AbstractContextManager[object]:
@@ -63,15 +64,15 @@ class Builder(ABC):
 
     def _load_id(self, session: Session, model: Action) -> str:
         """A retried run builds each model again from today's SQL and data, unless that would append rows twice."""
-        usual = Build.of(model, is_a_table_now=True, full_refresh=self.origin.full_refresh)
-        return (self.origin if usual.appends else self._attempt).load_id(session.key)
+        usual = Build.of(model, is_a_table_now=True, full_refresh=self.run_info.full_refresh)
+        return (self.run_info if usual.appends else self._attempt).load_id(session.key)
 
-    def _latest(self, session: Session, model: Action) -> records.Latest:
-        latest = records.read_latest(session, load_id := self._load_id(session, model))
+    def _latest(self, session: Session, model: Action) -> LoadState:
+        latest = state_tables.read_latest(session, load_id := self._load_id(session, model))
         self._was_built_before.setdefault(model, bool(latest.own))
         if latest.own:
-            ours = f"destination = {session.literal(session.key)} AND load_id = {session.literal(load_id)}"
-            digest = session.query(f"SELECT fingerprint FROM {session.state('loads')} WHERE {ours}")[0][0]
+            ours = f"destination = {session.sql.literal(session.key)} AND load_id = {session.sql.literal(load_id)}"
+            digest = session.query(f"SELECT fingerprint FROM {session.state_table('loads')} WHERE {ours}")[0][0]
             if digest not in ("", model.digest):
                 raise DataError(
                     f"this run has already added its rows to {model}, but that model or one that it depends on has "
@@ -81,11 +82,11 @@ class Builder(ABC):
 
     def _record(self, session: Session, build: Build, version: int, rows: str) -> None:
         """`rows` is SQL."""
-        records.add_load(
+        state_tables.add_load(
             session,
             version + 1,
             self._load_id(session, build.model),
-            self.origin.pipeline,
+            self.run_info.pipeline,
             resets=not build.is_incremental,
             counts=(rows, rows, 0),
             fingerprint=build.model.digest,

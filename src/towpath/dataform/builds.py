@@ -7,7 +7,7 @@ from functools import cached_property
 import sqlglot
 from sqlglot import exp
 
-from towpath.core.database import Refusal
+from towpath.core.session import Refusal
 from towpath.dataform.actions import Action
 from towpath.dataform.keys import checks_of_new_rows, checks_of_old_rows
 from towpath.dataform.scripts import changes_rows_of, fits_a_transaction, lasts_a_session, renamed

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from towpath.core.database import Refusal
+from towpath.core.session import Refusal
 from towpath.dataform.actions import Action
 from towpath.errors import DataError, counted
 

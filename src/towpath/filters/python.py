@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from towpath.core.batch import Batch
-from towpath.errors import ConfigError, DataError
+from towpath.errors import ConfigError
 from towpath.values.arrays import whole
 from towpath.values.convert import standardised
 from towpath.values.names import repeated
@@ -104,27 +104,27 @@ def _bare_code(file: Path) -> str:
     return ast.unparse(tree)
 
 
-def apply_function(name: str, function: Function, part: Batch) -> pa.Table:
+def apply_function(name: str, function: Function, batch: Batch) -> pa.Table:
     import pandas as pd
 
     # Arrow-backed columns, or an integer column with a NULL would turn into floats.
-    frame = part.rows.to_pandas(types_mapper=pd.ArrowDtype)
-    fault = f"{part.place()}: the filter `python: {name}`"
+    frame = batch.rows.to_pandas(types_mapper=pd.ArrowDtype)
+    error_at, fault = batch.place().error, f": the filter `python: {name}`"
     try:
         result = function(frame)
     except Exception as error:
         frames = "".join(traceback.format_tb(error.__traceback__)[1:4])
-        raise DataError(f"{fault} raised {type(error).__name__}.", f"{error}\n{frames}") from None
+        raise error_at(f"{fault} raised {type(error).__name__}.", f"{error}\n{frames}") from None
     if not isinstance(result, pd.DataFrame):
-        raise DataError(f"{fault} must return a DataFrame.")
-    if len(result) > len(part.rows):
-        raise DataError(f"{fault} returned more rows than it was given, so they cannot be accounted for.")
+        raise error_at(f"{fault} must return a DataFrame.")
+    if len(result) > len(batch.rows):
+        raise error_at(f"{fault} returned more rows than it was given, so they cannot be accounted for.")
     if any(result.index.names):
         result = result.reset_index()
     if result.columns.empty or repeated(map(str, result.columns)):
-        raise DataError(f"{fault} must return columns, each with a name of its own.")
+        raise error_at(f"{fault} must return columns, each with a name of its own.")
     try:
         rows = pa.Table.from_pandas(result, preserve_index=False)
     except pa.ArrowException as error:
-        raise DataError(f"{fault} returned a column of mixed types.", str(error)) from None
+        raise error_at(f"{fault} returned a column of mixed types.", str(error)) from None
     return pa.table([standardised(whole(column)) for column in rows.columns], rows.column_names)

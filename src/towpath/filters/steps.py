@@ -1,15 +1,17 @@
-"""A pipeline's filters, applied to one part at a time."""
+"""A pipeline's filters, applied to one batch at a time."""
 
 import datetime as dt
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from towpath.config.filters import Filter, leading_projection
+from towpath.config.pipelines import Steps
 from towpath.core.batch import Batch
 from towpath.errors import DataError
 from towpath.filters.lineage import derivation_of
@@ -42,50 +44,60 @@ class Filters:
         self.removed: dict[str, set[str]] = {name: set() for name in self._functions}
         self.rewritten: dict[str, set[str]] = {name: set() for name in self._functions}
 
+    @classmethod
+    def of(cls, steps: Steps, date: dt.date, timezone: str, secret: Callable[[str], str]) -> Self:
+        secrets = {step.hash.key: secret(step.hash.key) for step in steps.filters if step.hash}
+        return cls(steps.filters, date, timezone, secrets, steps.destination.key)
+
     @cached_property
     def code(self) -> dict[str, str]:
         """The source of each Python filter."""
         return {name: source_of(function) for name, function in self._functions.items()}
 
-    def apply(self, part: Batch) -> Batch:
-        if not part.rows.num_columns:
-            return part
-        result = copy(part)
-        self.inputs.update(map(fold, part.rows.column_names))
-        self.timestamps.update(fold(each.name) for each in part.rows.schema if getattr(each.type, "tz", None))
+    def apply(self, batch: Batch) -> Batch:
+        if not batch.rows.num_columns:
+            return batch
+        result = copy(batch)
+        self.inputs.update(map(fold, batch.rows.column_names))
+        self.timestamps.update(fold(each.name) for each in batch.rows.schema if getattr(each.type, "tz", None))
         for step in self.steps:
-            self._apply(step, result)
+            if not (step.where and batch.deleted):  # A deleted row may lack the values that let it in.
+                self._apply(step, result)
         return result
 
-    def _apply(self, step: Filter, part: Batch) -> None:
+    def _apply(self, step: Filter, batch: Batch) -> None:
         if step.python:
-            given, part.rows = part.rows, apply_function(step.python, self._functions[step.python], part)
-            self._watch(step.python, given, part.rows)
-            # Which row became which is the function's secret, so from here on only the file can be named.
-            part.origins, source = part.origins[: len(part.rows)], part.place()
-            part.locate = lambda _: source
+            given, batch.rows = batch.rows, apply_function(step.python, self._functions[step.python], batch)
+            if batch.deleted and len(batch.rows) < len(given):
+                raise batch.place().error(
+                    f": the filter `python: {step.python}` must keep rows that are marked as deleted."
+                )
+            self._watch(step.python, given, batch.rows)
+            # Only the function knows which row became which, so from here on only the file can be named.
+            batch.origins, source = batch.origins[: len(batch.rows)], batch.place()
+            batch.locate = lambda _: source
             return
         try:
-            names = step.columns_after(part.rows.column_names)
+            names = step.columns_after(batch.rows.column_names)
         except ValueError as error:
-            raise DataError(f"{part.place()}: a filter does not suit the columns.", str(error)) from None
+            raise batch.place().error(": a filter does not suit the columns.", str(error)) from None
         spelt = {fold(name): name for name in names}
         if step.rename:
-            part.rows = part.rows.rename_columns(names)
+            batch.rows = batch.rows.rename_columns(names)
         elif step.where:
-            keep = self._evaluate(step.where, part)
+            keep = self._evaluate(step.where, batch)
             if keep.type != pa.bool_():
                 raise DataError(f"The filter `where: {step.where}` must give true or false.")
-            part.rows, part.origins = part.rows.filter(keep), part.origins[flags(keep)]
+            batch.rows, batch.origins = batch.rows.filter(keep), batch.origins[flags(keep)]
         elif step.add:
             for name, text in step.add.items():
-                part.rows = _with_column(part.rows, spelt[fold(name)], standardised(self._evaluate(text, part)))
+                batch.rows = _with_column(batch.rows, spelt[fold(name)], standardised(self._evaluate(text, batch)))
         elif step.hash:
             for name in dict.fromkeys(spelt[fold(name)] for name in step.hash.columns):
-                hashed = _hmac(whole(part.rows[name]), self.secrets[step.hash.key].encode())
-                part.rows = _with_column(part.rows, name, hashed)
+                hashed = _hmac(whole(batch.rows[name]), self.secrets[step.hash.key].encode())
+                batch.rows = _with_column(batch.rows, name, hashed)
         else:
-            part.rows = part.rows.select(names)
+            batch.rows = batch.rows.select(names)
 
     def _watch(self, function: str, given: pa.Table, returned: pa.Table) -> None:
         before, after = (
@@ -96,11 +108,11 @@ class Filters:
             if name not in before or not _are_among(after[name], before[name]):
                 self.rewritten[function].add(name)
 
-    def _evaluate(self, text: str, part: Batch) -> pa.Array:
+    def _evaluate(self, text: str, batch: Batch) -> pa.Array:
         expression = self.expressions[text]
-        used = [name for name in part.rows.column_names if fold(name) in map(fold, expression.columns)]
+        used = [name for name in batch.rows.column_names if fold(name) in map(fold, expression.columns)]
         sql = expression.sql("duckdb", {name: quoted(name) for name in used}, self._date)
-        given = pa.table({name: _readable(part.rows[name]) for name in used} or {"row": part.origins})
+        given = pa.table({name: _readable(batch.rows[name]) for name in used} or {"row": batch.origins})
 
         def failure(start: int, end: int) -> EvaluationError | None:
             try:
@@ -118,7 +130,7 @@ class Filters:
             while end - start > 1:
                 middle = (start + end) // 2
                 start, end = (start, middle) if failure(start, middle) else (middle, end)
-            raise DataError(f"{part.place(start)}: the filter `{text}` fails on this row.", str(error)) from None
+            raise batch.place(start).error(f": the filter `{text}` fails on this row.", str(error)) from None
 
 
 def _are_among(values: pa.ChunkedArray, others: pa.ChunkedArray) -> bool:

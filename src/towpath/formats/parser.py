@@ -1,4 +1,4 @@
-"""A run's files as parts, with its bad rows counted and placed."""
+"""A run's files as batches, with its bad rows counted and placed."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from towpath.config.reading import bad_rows_allowed, too_many_bad_rows
-from towpath.core.batch import Batch, Reject, batch_sizes
+from towpath.core.batch import Batch, Place, Reject, batch_sizes
 from towpath.core.store import Fetched
 from towpath.errors import DataError, StalePlanError, listed
 from towpath.formats.csv_reader import CsvReader
@@ -53,25 +53,25 @@ class _File:
     rejects: list[Reject] = field(default_factory=list)  # the bad rows with their lines, once the file has been read
 
     def named(self, error: FileError) -> Exception:
-        return self.changed() or DataError(f"{self.name}{error}", error.detail)
+        return self.changed() or Place(self.name, self.name).error(str(error), error.detail)
 
     def changed(self) -> Exception | None:
-        return None if self.is_intact() else StalePlanError(f"{self.name} changed while it was read.")
+        return None if self.is_intact() else StalePlanError(f"{self.name} changed while it was read.", file=self.name)
 
     def refusal(self, row: BadRow, reason: str) -> Exception:
-        return self.changed() or DataError(
-            f"{self.place(self.reader.lines([row.record])[0], row)}: {row.cause}. {reason}",
+        return self.changed() or self.place(self.reader.lines([row.record])[0], row).error(
+            f": {row.cause}. {reason}",
             f"The value is {row.value!r}." if row.value is not None else "",
+            row.field.name if row.field else None,
         )
 
-    def place(self, line: int, row: BadRow | None = None) -> str:
-        field = row.field if row else None
-        return f"{self.name}, {self.reader.place(line, field)}" + (f", column `{field.name}`" if field else "")
+    def place(self, line: int, row: BadRow | None = None) -> Place:
+        return Place(f"{self.name}, {self.reader.place(line, row.field if row else None)}", self.name, line)
 
 
 @dataclass
 class _Pile:
-    """Rows on their way to being a part."""
+    """Rows on their way to being a batch."""
 
     room: int
     batches: list[pa.RecordBatch] = field(default_factory=list)
@@ -94,15 +94,15 @@ class Parser:
         self._next_origin = 0
         self._bad_rows = 0
 
-    def parts(self, bundle: Sequence[Fetched]) -> Generator[Batch, None, None]:
-        """The last part, which may have no rows, carries the bundle's rejects."""
-        return self._parts(
+    def batches(self, bundle: Sequence[Fetched]) -> Generator[Batch, None, None]:
+        """The last batch, which may have no rows, carries the bundle's rejects."""
+        return self._batches(
             [_File(each.listed.key, _reader(each.path, self._reading), each.is_intact) for each in bundle]
         )
 
-    def parts_of(self, name: str, reader: Reader) -> Generator[Batch, None, None]:
+    def batches_of(self, name: str, reader: Reader) -> Generator[Batch, None, None]:
         """For a run that reads this one source."""
-        yield from self._parts([_File(name, reader, lambda: True)])
+        yield from self._batches([_File(name, reader, lambda: True)])
         self.finish()
 
     def finish(self) -> None:
@@ -115,9 +115,9 @@ class Parser:
         read = bad + sum(file.good for file in files)
         if reason := too_many_bad_rows(self._reading.format.max_bad_rows, bad, read):
             worst = max(files, key=lambda file: len(file.bad))
-            raise DataError(f"{worst.rejects[0]} {reason}")
+            raise DataError(f"{worst.rejects[0]} {reason}", file=worst.name)
 
-    def _parts(self, files: list[_File]) -> Generator[Batch, None, None]:
+    def _batches(self, files: list[_File]) -> Generator[Batch, None, None]:
         pile = _Pile(next(self._sizes))
         names = dict.fromkeys(file.name for file in files)
         notes: dict[str, list[str]] = {}
@@ -131,13 +131,13 @@ class Parser:
                     notes.setdefault(note, []).append(file.name)
                 continue
             if self._sample and pile.size >= _SAMPLE_BYTES:
-                yield self._part(pile, list(_rejects(file)))
+                yield self._batch(pile, list(_rejects(file)))
                 return
             self._count_bad(file, rows.bad)
             file.good += len(rows.records)
             if (batch := rows.batch()).num_columns:
                 if pile.batches and (pile.size >= pile.room or batch.schema != pile.batches[0].schema):
-                    yield self._part(pile)
+                    yield self._batch(pile)
                     pile = _Pile(next(self._sizes))
                 pile.batches.append(batch)
                 pile.origins.append(rows.records + self._next_origin)
@@ -150,7 +150,7 @@ class Parser:
             if error := file.changed():
                 raise error
         pile.keys = pile.keys or names
-        yield self._part(pile, rejects, [f"{listed(keys, 3)}: {note}" for note, keys in notes.items()], last=True)
+        yield self._batch(pile, rejects, [f"{listed(keys, 3)}: {note}" for note, keys in notes.items()], last=True)
 
     def _stretches(self, files: list[_File]) -> Iterator[tuple[_File, Rows | None]]:
         """Each file's stretches, and then None. Those that could be its last wait, since they may hold totals."""
@@ -208,7 +208,7 @@ class Parser:
                     else "To load the rest and keep such rows aside, set `format.max_bad_rows`.",
                 )
 
-    def _part(
+    def _batch(
         self, pile: _Pile, rejects: Sequence[Reject] = (), notes: Sequence[str] = (), last: bool = False
     ) -> Batch:
         if pile.batches:
@@ -223,9 +223,13 @@ class Parser:
             rows, origins, locate, read=read, rejects=rejects, ignored=list(pile.ignored), notes=notes, last=last
         )
 
-    def _locate(self, keys: list[str], origin: int | None) -> str:
+    def _locate(self, keys: list[str], origin: int | None) -> Place:
         if origin is None:
-            return keys[0] if len(keys) == 1 else f"{keys[0]} to {keys[-1]}" if keys else "The source"
+            return (
+                Place(keys[0] if len(keys) == 1 else f"{keys[0]} to {keys[-1]}", keys[0])
+                if keys
+                else Place("The source")
+            )
         file = self._files[bisect_right(self._files, origin, key=lambda each: each.first) - 1]
         return file.place(file.reader.lines([origin - file.first])[0])
 
@@ -234,4 +238,4 @@ def _rejects(file: _File) -> Iterator[Reject]:
     lines = file.reader.lines([row.record for row in file.bad]) if file.bad else []
     for row, line in zip(file.bad, lines, strict=True):
         column = row.field.name if row.field else None
-        yield Reject(file.name, line, column, row.cause, row.content, file.place(line, row))
+        yield Reject(file.name, line, column, row.cause, row.content, file.place(line, row).text)

@@ -142,7 +142,7 @@ def _layout(lines: list[str], delimiter: str) -> tuple[tuple[int, int], str, int
 def _sample(path: Path, format: dict[str, Any]) -> Batch:
     store, given = LocalStore(path.parent), {key: value for key, value in format.items() if value is not None}
     file = fetch(store, StoredObject(path.name, 0, file_version(path)), path.parent)
-    with closing(Parser(Reading(Format(max_bad_rows=100_000, **given)), sample=True).parts([file])) as parts:
+    with closing(Parser(Reading(Format(max_bad_rows=100_000, **given)), sample=True).batches([file])) as parts:
         if not (part := next(parts)).rows.num_columns:
             raise DataError(f"{path} is empty.")
     return part
@@ -151,7 +151,7 @@ def _sample(path: Path, format: dict[str, Any]) -> Batch:
 def _last_line_of_header(sample: Batch, is_text: bool) -> int:
     """In a text file a name may have line breaks in it."""
     names = "".join(column[0].as_py() or "" for column in sample.rows.columns)
-    first_line = int(sample.place(0).rpartition(" ")[2])
+    first_line = sample.place(0).line or 1
     return first_line + (len(re.findall(r"\r\n?|\n", names)) if is_text else 0)
 
 

@@ -5,14 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from towpath.config.copy_query import CopyQuery
-from towpath.config.load_files import LoadFiles
-from towpath.config.load_sheet import LoadSheet
+from towpath.config.pipelines import Steps
 from towpath.core.identity import SourceId, digest
+from towpath.core.state import Loaded
 from towpath.filters.steps import Filters
 from towpath.values.names import fold
 from towpath.values.sql import DATE_PARAMETER, Expression
-from towpath.writing.state_tables import Loaded
 
 _SETTINGS = {"timezone", "format", "columns", "filters", "checks", "destination"}
 
@@ -55,9 +53,7 @@ class LoadInputs:
         return digest([self.settings, self.hidden + now, self.checked_date, sorted((f.uri, f.digest) for f in files)])
 
 
-def load_inputs(
-    pipeline: LoadFiles | CopyQuery | LoadSheet, filters: Filters, date: dt.date, query: Query | None = None
-) -> LoadInputs:
+def load_inputs(pipeline: Steps, filters: Filters, date: dt.date, query: Query | None = None) -> LoadInputs:
     expressions = filters.expressions
     hidden = [*filters.code.values(), *filters.secrets.values()]
     if any(each.uses_date for each in expressions.values()) or (query and DATE_PARAMETER.search(query.sql)):

@@ -2,22 +2,28 @@
 
 import datetime as dt
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
+from typing import TYPE_CHECKING
 
 from towpath.config.destinations import Checks, DestinationOptions
-from towpath.core.database import Refusal
+from towpath.core.dialect import Dialect
+from towpath.core.session import Refusal
+from towpath.core.table import TableColumn
 from towpath.errors import CheckError, DataError, counted, nearest
 from towpath.values.names import fold
 from towpath.values.sql import Expression
+
+if TYPE_CHECKING:
+    from towpath.writing.destination import Destination
 
 
 def violations(
     checks: Checks, label: str, table: str, columns: Mapping[str, str], dialect: str, date: dt.date
 ) -> Iterator[tuple[str, Refusal]]:
-    """`columns` maps each of the table's columns to its SQL."""
+    """Yield a counting query and a refusal for each check. `columns` maps each of the table's columns to its SQL."""
     known = {fold(name): sql for name, sql in columns.items()}
 
     def column(name: str) -> str:
@@ -40,6 +46,13 @@ def violations(
         yield count, partial(failure, f"row_conditions: {condition}", "row", "break it")
 
 
+def checks_of_table(
+    destination: "Destination", table: str, columns: Sequence[TableColumn], sql: Dialect
+) -> Iterator[tuple[str, Refusal]]:
+    names = {each.name: sql.exact(sql.quote(each.name), each.type) for each in columns}
+    return violations(destination.checks, destination.name, table, names, sql.name, destination.run.date)
+
+
 @dataclass(frozen=True)
 class ShrinkLimit:
     """How much smaller a replace may make a table or a tab."""
@@ -56,7 +69,7 @@ class ShrinkLimit:
         return None if destination.allow_empty else cls("90%", 1_000)
 
     def least_refused(self, new: int) -> float:
-        """The smallest number of old rows that these new ones may not replace."""
+        """Return the smallest number of old rows that these new ones may not replace."""
         left = 1 - Fraction(self.share.removesuffix("%")) / 100
         if new and not left:
             return math.inf

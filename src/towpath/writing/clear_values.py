@@ -3,25 +3,26 @@
 from collections.abc import Collection, Iterator
 from functools import partial
 
-from towpath.core.database import Refusal, Session, TableColumn
+from towpath.core.session import Refusal, Session
+from towpath.core.table import TableColumn
 from towpath.errors import DataError, OutdatedRowsError, counted, listed
 from towpath.filters.lineage import derivation_of
 from towpath.values.names import fold
 from towpath.values.types import TYPES, is_native
 from towpath.writing.feeds import Feed, Feeds
 
-Counts = Iterator[tuple[str, Refusal]]  # queries that count them, each with its refusal
+Checks = Iterator[tuple[str, Refusal]]  # queries that count them, each with its refusal
 
 
 class ClearValues:
     def __init__(self, feeds: Feeds, loaded: Collection[TableColumn] = ()) -> None:
         self._feeds = feeds
-        self._columns = {fold(each.name): each for each in feeds.record.open_columns}
+        self._columns = {fold(each.name): each for each in feeds.state.open_columns}
         self._fed = {fold(each.name) for each in loaded}
         now = {name: feeds.now(name) for name in self._columns}
         self._hashed = {name for name, feed in now.items() if feed.is_hashed}
         before = feeds.before
-        if not feeds.everyones and feeds.record.has_one_maker:  # one pipeline filled the table, but it is not said how
+        if not feeds.everyones and feeds.state.has_one_maker:  # one pipeline filled the table, but it is not said how
             unfed = [name for name, each in self._columns.items() if not (each.has_default or name in self._hashed)]
             before = dict.fromkeys(unfed, Feed(is_assumed=True))
         self._newly_masked = {
@@ -30,10 +31,13 @@ class ClearValues:
             if not feed.is_hashed and (name in self._hashed or (name not in self._fed and feeds.is_masked(name, feed)))
         }
 
+    def _is_text(self, name: str) -> bool:
+        return self._columns[name].type == TYPES["string"] or is_native(self._columns[name].type)
+
     def _takes_plain_hashes(self, name: str) -> bool:
-        """Those can be told from clear values, unlike a hash that a later filter has shortened."""
-        is_text = self._columns[name].type == TYPES["string"] or is_native(self._columns[name].type)
-        return is_text and name in self._hashed and derivation_of(name, self._feeds.filters.all_steps).ends_in_hash
+        """Plain hashes can be told from clear values, unlike a hash that a later filter has shortened."""
+        steps = self._feeds.filters.all_steps
+        return self._is_text(name) and name in self._hashed and derivation_of(name, steps).ends_in_hash
 
     def __bool__(self) -> bool:
         return bool(self._newly_masked or self._unchecked_hashes())
@@ -47,24 +51,24 @@ class ClearValues:
     def _reworked(self) -> set[str]:
         return (self._newly_masked & self._hashed) - self._unchecked_hashes()
 
-    def before_load(self, session: Session) -> Counts:
-        """Those that could not be told from the load's own values afterwards."""
+    def before_load(self, session: Session) -> Checks:
+        """Count the clear values that could not be told from the load's own values afterwards."""
         return (self._count(session, session.table, name) for name in sorted(self._reworked()))
 
-    def after_load(self, session: Session, table: str, *, resets: bool = False) -> Counts:
-        """In the table as it would then be, and among its kept bad rows."""
+    def after_load(self, session: Session, table: str, *, resets: bool = False) -> Checks:
+        """Count them in the table as it would then be, and among its kept bad rows."""
         for name in sorted((self._newly_masked & self._columns.keys() | self._unchecked_hashes()) - self._reworked()):
             yield self._count(session, table, name)
         if self._newly_masked and not resets:
-            kept = f"destination = {session.literal(session.key)} AND content IS NOT NULL"
-            forget = f"UPDATE {session.state('rejects')} SET content = NULL WHERE {kept}"
+            kept = f"destination = {session.sql.literal(session.key)} AND content IS NOT NULL"
+            forget = f"UPDATE {session.state_table('rejects')} SET content = NULL WHERE {kept}"
             names = listed(self._columns[name].name if name in self._columns else name for name in self._newly_masked)
             refusal = partial(self._refusal, names, "kept bad row", forget, True)
-            yield f"SELECT COUNT(*) FROM {session.state('rejects')} WHERE {kept}", refusal
+            yield f"SELECT COUNT(*) FROM {session.state_table('rejects')} WHERE {kept}", refusal
 
     def _count(self, session: Session, table: str, name: str) -> tuple[str, Refusal]:
         column = self._columns[name]
-        quoted = session.quote(column.name)
+        quoted = session.sql.quote(column.name)
         is_clear = f"{quoted} IS NOT NULL"
         if self._takes_plain_hashes(name):
             is_clear = f"LENGTH({quoted}) <> 64 OR LTRIM({quoted}, '0123456789abcdef') <> ''"
@@ -72,7 +76,7 @@ class ClearValues:
         drop = f"ALTER TABLE {session.table} DROP COLUMN {quoted}"
         if name not in self._hashed:
             mend, can_refresh = (drop, False) if column.required else (f"{empty} (or {drop})", True)
-        elif column.type == TYPES["string"] or is_native(column.type):
+        elif self._is_text(name):
             mend, can_refresh = f"DELETE FROM {session.table} WHERE {is_clear}" if column.required else empty, True
         else:
             mend, can_refresh = f"{drop} (and set `destination.new_columns: add`, since a hash is text)", False
@@ -82,7 +86,7 @@ class ClearValues:
 
     def _refusal(self, column: str, noun: str, mend: str, can_refresh: bool, rows: int) -> Exception:
         error = OutdatedRowsError(
-            f"{self._feeds.target.name}: a filter now drops or hashes `{column}`, "
+            f"{self._feeds.destination.name}: a filter now drops or hashes `{column}`, "
             f"but its clear values remain in {counted(rows, noun)}.",
             f"remove them with this SQL: {mend}",
         )

@@ -1,32 +1,26 @@
-"""How a pipeline feeds each column of its table, beside what the record says of its earlier loads.
+"""How a pipeline feeds each column of its table, beside what the load state says of its earlier loads.
 
 That shows when an edit leaves old rows that no longer suit the pipeline: see `clear_values` and `changed_keys`.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from towpath.core.database import TableColumn, Target
 from towpath.core.identity import digest
+from towpath.core.state import Loaded, LoadState
+from towpath.core.table import TableColumn
 from towpath.errors import listed
 from towpath.filters.lineage import derivation_of, fate_of
 from towpath.filters.steps import Filters
 from towpath.values.names import fold
-from towpath.writing.state_tables import COLUMN, Loaded, LoadState
+from towpath.writing.state_tables import COLUMN
+
+if TYPE_CHECKING:
+    from towpath.writing.destination import Destination
 
 SEVERAL = "several"  # stands for the code, where the table's rows have been through different versions of it
-
-
-@dataclass(frozen=True)
-class Feeder:
-    """A pipeline, or one of its routes."""
-
-    name: str
-    origin: str  # a digest of what it reads, by which it is known after it has been renamed
-    # For one of the source's columns: the header that it is read from, and the SQL or settings that give its values.
-    reading: Callable[[str], tuple[str, Sequence[str]]]
 
 
 class Feed(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -48,15 +42,30 @@ class Feed(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Feeds:
-    def __init__(self, feeder: Feeder, target: Target, record: LoadState, filters: Filters) -> None:
-        self.target, self.record, self.filters = target, record, filters
-        self.key = list(map(fold, target.destination.key))
-        self._feeder = feeder
-        self.everyones = {name: msgspec.json.decode(text, type=dict[str, Feed]) for name, text in record.feeds.items()}
+    """The feeds of one feeder, which is a pipeline or one of its routes.
+
+    Args:
+        origin: A digest of what the feeder reads, by which it is still known after it has been renamed.
+        reading: Gives the header that a source column is read from, and the SQL or settings that make its values.
+    """
+
+    def __init__(
+        self,
+        feeder: str,
+        origin: str,
+        reading: Callable[[str], tuple[str, Sequence[str]]],
+        destination: "Destination",
+        state: LoadState,
+        filters: Filters,
+    ) -> None:
+        self.destination, self.state, self.filters = destination, state, filters
+        self.key = list(map(fold, destination.options.key))
+        self._feeder, self._origin, self._reading = feeder, origin, reading
+        self.everyones = {name: msgspec.json.decode(text, type=dict[str, Feed]) for name, text in state.feeds.items()}
         origins = {name: feed.origin for feeds in self.everyones.values() for name, feed in feeds.items()}
-        known_as = feeder.name
+        known_as = feeder
         if known_as not in origins:
-            known_as = next((name for name, origin in origins.items() if origin == feeder.origin), known_as)
+            known_as = next((name for name, each in origins.items() if each == origin), known_as)
         self.before = {name: feeds[known_as] for name, feeds in self.everyones.items() if known_as in feeds}
 
     def now(self, name: str) -> Feed:
@@ -65,7 +74,7 @@ class Feeds:
         code = digest([filters.code[each] for each in made.python])[:16] if made.python else ""
         source = min(made.inputs) if len(made.inputs) == 1 else ""
         feed = Feed(
-            origin=self._feeder.origin,
+            origin=self._origin,
             source=source,
             steps=digest(steps)[:16] if steps else "",
             code=code,
@@ -75,7 +84,7 @@ class Feeds:
         if name not in self.key:
             return feed
         before = self.before.get(name, Feed())
-        readings = [self._feeder.reading(each) for each in sorted(made.inputs)]
+        readings = [self._reading(each) for each in sorted(made.inputs)]
         settings = [each for _, settings in readings for each in settings]
         return msgspec.structs.replace(
             feed,
@@ -84,11 +93,11 @@ class Feeds:
             or any(needed & filters.rewritten[each] for each, needed in made.python.items()),
             header=readings[0][0] if source else "",
             reading=digest(settings)[:16] if settings else "",
-            timezone=self.target.timezone,
+            timezone=self.destination.timezone,
         )
 
     def is_masked(self, name: str, feed: Feed) -> bool:
-        """Whether the filters now drop or hash what the column was fed."""
+        """Say whether the filters now drop or hash what the column was fed."""
         steps = self.filters.all_steps
         if feed.is_made or feed.is_assumed:
             steps = steps[max((at + 1 for at, step in enumerate(steps) if step.python), default=0) :]
@@ -99,7 +108,7 @@ class Feeds:
         return fate.name is None or (fate.is_hashed and not feed.is_hashed)
 
     def to_record(self, loaded: Sequence[TableColumn], *, resets: bool, is_all: bool = False) -> list[Loaded]:
-        """The record's rows for the columns whose feeds have changed. With `is_all`, every old row was loaded anew."""
+        """Return state rows for the columns whose feeds have changed. With `is_all`, every old row was loaded anew."""
         ours = {
             name: msgspec.structs.replace(feed, is_key=False)
             for name, feed in self.before.items()
@@ -112,10 +121,10 @@ class Feeds:
         return self._rows(ours, resets=resets)
 
     def to_assume(self) -> list[Loaded]:
-        """For a table whose record has no feeds, by a pipeline that has just found all its input loaded."""
-        if self.everyones or not self.record.version:
+        """Return state rows for a table that has no feeds yet, once a run has found all its input loaded."""
+        if self.everyones or not self.state.version:
             return []
-        feeds = {(name := fold(each.name)): self.now(name) for each in self.record.open_columns}
+        feeds = {(name := fold(each.name)): self.now(name) for each in self.state.open_columns}
         assumed = {name: msgspec.structs.replace(feed, is_assumed=True) for name, feed in feeds.items()}
         return self._rows({name: feed for name, feed in assumed.items() if not self.is_masked(name, feed)})
 
@@ -123,8 +132,8 @@ class Feeds:
         rows = []
         for name in sorted(ours.keys() | self.before.keys()):
             old = {} if resets else self.everyones.get(name, {})
-            new = {feeder: feed for feeder, feed in old.items() if feeder != self._feeder.name}
-            new |= {self._feeder.name: ours[name]} if name in ours else {}
+            new = {feeder: feed for feeder, feed in old.items() if feeder != self._feeder}
+            new |= {self._feeder: ours[name]} if name in ours else {}
             if new != old:
                 rows.append(Loaded(COLUMN + name, f"the column {name}", stamp=msgspec.json.encode(new).decode()))
         return rows
@@ -135,7 +144,7 @@ class Feeds:
         theirs = {name for name, feeds in self.everyones.items() if feeds and name not in self.before}
         unfed = [
             each.name
-            for each in self.record.open_columns
+            for each in self.state.open_columns
             if (name := fold(each.name)) not in fed and (name in certain or not (each.has_default or name in theirs))
         ]
         return [f"In the table, but not fed by this load: {listed(unfed, 30)}"] if fed and unfed else []

@@ -1,87 +1,110 @@
-"""Replacing a file or a tab whole, once its rows have passed their checks."""
+"""Files and tabs as destinations. Each is replaced whole, once its rows have passed their checks."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
 
-from towpath.config.destinations import TableOptions
-from towpath.connectors.duckdb.destination import DuckDb
-from towpath.connectors.duckdb.file import DuckDbFile
-from towpath.core.batch import Batch, Draft, Sink
-from towpath.core.database import Session, TableColumn, Target
+from towpath.config.destinations import FileOptions, TabOptions
+from towpath.core.batch import Batch
+from towpath.core.session import Session, refuse_now
+from towpath.core.sink import Draft, Sink
+from towpath.core.state import Checkpoint, Plan
 from towpath.core.summary import Outcome
+from towpath.core.table import TableColumn, schema_of
 from towpath.errors import DataError
-from towpath.util.scratch import scratch_folder
 from towpath.values.names import fold
 from towpath.values.sql import Expression
-from towpath.writing.checks import violations
+from towpath.writing.checks import checks_of_table
+from towpath.writing.destination import Destination, Writer
 from towpath.writing.feeds import Feeds
-from towpath.writing.fitting import Fitting, schema_of
-from towpath.writing.state_tables import Counts, LoadState
-from towpath.writing.writer import Delivery, Publishing
+from towpath.writing.fitting import Fitting
 
 
-@dataclass(frozen=True)
-class Export(Delivery):
-    """A delivery to a file or a tab."""
+class WholeDestination(Destination):
+    """It keeps no load state."""
 
-    sink: Sink
+    @abstractmethod
+    def sink(self) -> Sink: ...
 
-    def read_record(self, uris: Collection[str] | None = None, like: str = "") -> LoadState:
-        return LoadState()
-
-    def begin(self, record: LoadState, feeds: Feeds, notes: Sequence[str] = ()) -> "Exportation":
-        return Exportation(self, notes)
+    def open(self, plan: Plan, feeds: Feeds) -> AbstractContextManager[Writer]:
+        return closing(FileWriter(self, self.sink(), plan.notes))
 
 
-class Exportation(Publishing):
+class FileDestination(WholeDestination):
+    options: FileOptions
+
+    def sink(self) -> Sink:
+        from towpath.writing.file_sink import FileSink  # which imports Parquet's writer
+
+        return FileSink(self.adapters.store(self.options.store), self.name, self.options, self.timezone)
+
+    def check_access(self, *, may_create: bool = True) -> None:
+        store, key = self.adapters.store(self.options.store), self.name[: self.name.rfind("/") + 1] + ".towpath-check"
+        with store.writing(key):
+            pass
+        store.delete(key)
+
+
+class TabDestination(WholeDestination):
+    options: TabOptions
+
+    def sink(self) -> Sink:
+        return self.adapters.workbook(self.options.workbook).tab(self.name, self.options.positions, self.timezone)
+
+    def check_access(self, *, may_create: bool = True) -> None:
+        self.adapters.workbook(self.options.workbook).check()
+
+
+class FileWriter(Writer):
     """The columns that checks name are also put in a scratch DuckDB, so that checks mean what they do in a table."""
 
-    load: Export
-
-    def __init__(self, load: Export, notes: Sequence[str]) -> None:
-        super().__init__(load, notes)
-        checks = load.checks
+    def __init__(self, destination: Destination, sink: Sink, notes: Sequence[str]) -> None:
+        super().__init__(destination, notes)
+        checks = destination.checks
         in_conditions = [name for condition in checks.row_conditions for name in Expression(condition).columns]
         self._checked = set(map(fold, [*checks.non_null, *checks.unique_key, *in_conditions]))
-        self._fitting = Fitting(load.target, None, lambda name, type: TableColumn(name, load.sink.type_for(type)))
+        self._sink, self._stack = sink, ExitStack()
+        self._fitting = Fitting(destination, None, lambda name, type: TableColumn(name, sink.type_for(type)))
         self._draft: Draft | None = None
+        self._scratch: tuple[Session, Fitting] | None = None
 
-    @cached_property
-    def _scratch(self) -> tuple[Session, Fitting]:
-        folder = self.enter_context(scratch_folder())
-        options = TableOptions(database="scratch", table="checks.rows", mode="replace")
-        target = Target(options.table, options, self.load.target.timezone)
-        session = self.enter_context(DuckDb(DuckDbFile(folder / "scratch.duckdb")).session(target))
-        return session, Fitting(self.load.target, None, session.new_column)
+    def close(self) -> None:
+        self._stack.close()
 
-    def _stage_rows(self, part: Batch) -> None:
-        rows = self._fitting.fit(part)
+    def _write(self, batch: Batch) -> None:
+        rows = self._fitting.fit(batch)
         columns = schema_of(self._fitting.columns)
-        rows, first = rows.select(columns.names), self._draft is None
-        self._draft = self._draft or self.enter_context(self.load.sink.draft(columns))
+        rows = rows.select(columns.names)
+        self._draft = self._draft or self._stack.enter_context(self._sink.draft(columns))
         self._draft.write(rows)
         if self._checked:
-            session, fitting = self._scratch
             named = [name for name in columns.names if fold(name) in self._checked] or columns.names[:1]
-            checked = fitting.fit(Batch(rows.select(named), part.origins, part.locate))
-            if first:
-                session.create(checked.schema)
-            session.write(session.table, checked)
+            self._keep_for_checks(Batch(rows.select(named), batch.origins, batch.locate))
 
-    def publish(self, fingerprint: str = "") -> Outcome:
+    def _keep_for_checks(self, batch: Batch) -> None:
+        from towpath.connectors.duckdb.destination import scratch_session  # DuckDB takes a while to import
+
+        if is_first := not self._scratch:
+            session = self._stack.enter_context(scratch_session(self.destination.timezone))
+            self._scratch = session, Fitting(self.destination, None, session.new_column)
+        assert self._scratch
+        session, fitting = self._scratch
+        rows = fitting.fit(batch)
+        if is_first:
+            session.create(rows.schema)
+        session.write(session.table, rows)
+
+    def commit(self, checkpoint: Checkpoint) -> Outcome:
         self._refuse_emptying()
         self._refuse_too_few()
-        load = self.load
-        if (limit := load.shrink_limit) and (refused := limit.least_refused(self._rows)) < math.inf:
-            limit.check(load.target.name, load.sink.rows_now(at_least=int(refused)), self._rows)
+        destination = self.destination
+        if (limit := destination.shrink_limit) and (refused := limit.least_refused(self._rows)) < math.inf:
+            limit.check(destination.name, self._sink.rows_now(at_least=int(refused)), self._rows)
         if not self._draft:
-            raise DataError(f"The source has no header, so {load.target.name} would have none. Declare `columns`.")
-        if self._checked:
+            raise DataError(f"The source has no header, so {destination} would have none. Declare `columns`.")
+        if self._scratch:
             session, _ = self._scratch
-            names = {column.name: session.quote(column.name) for column in self._fitting.columns}
-            for check in violations(load.checks, load.target.name, session.table, names, "duckdb", load.origin.date):
-                session.refuse(*check)
+            refuse_now(session, checks_of_table(destination, session.table, self._fitting.columns, session.sql))
         self._draft.commit()
-        return load.outcome(Counts(self.read, self._rows, 0), self._notes())
+        return destination.loaded(self.read, self._rows, 0, self._notes())

@@ -1,22 +1,27 @@
-"""The statements that move staged rows into a table, in SQL that every destination takes."""
+"""The statements that move staged rows into a table. The dialect spells those that differ between databases."""
 
 import datetime as dt
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from towpath.connectors.postgres.triggers import TriggerGuard, Upsert
-from towpath.core.database import ForeignKey, Session, TableColumn
-from towpath.errors import DataError, counted
+import pyarrow as pa
+
+from towpath.core.dialect import Dialect
+from towpath.core.session import Guard, Session, number
+from towpath.core.state import Unordered
+from towpath.core.table import ForeignKey, TableColumn
+from towpath.errors import DataError, counted, listed
 from towpath.values.names import fold
 from towpath.values.sql import Expression
 
-ARRIVAL = "_towpath_arrival"
+ARRIVAL = "_towpath_arrival"  # a staged row's place in the order of arrival
+ARRIVAL_COLUMN = pa.field(ARRIVAL, pa.int64())
 
 
 @dataclass(frozen=True)
 class MergeSql:
-    """In its statements, _t is the table and _s the stage: a plainer alias could be a column's name too."""
+    """In its statements, _t is the table and _s is the stage."""
 
     session: Session
     label: str
@@ -25,60 +30,71 @@ class MergeSql:
     columns: Sequence[TableColumn]  # of the table
     loaded: Sequence[TableColumn]
     date: dt.date
-    guard: TriggerGuard | None = None  # if the table has triggers or rules
+    guard: Guard
+
+    @property
+    def sql(self) -> Dialect:
+        return self.session.sql
 
     def _staged(self) -> dict[str, str]:
-        quote = self.session.quote
-        return {each.name: self.session.from_scratch(f"_s.{quote(each.name)}", each.type) for each in self.loaded}
+        return {each.name: self.sql.from_stage(f"_s.{self.sql.quote(each.name)}", each.type) for each in self.loaded}
+
+    def _typed(self, names: Sequence[str]) -> list[tuple[str, pa.DataType]]:
+        """Return the quoted name and the type of each of these columns."""
+        columns = {fold(each.name): each for each in self.columns}
+        return [(self.sql.quote(columns[name].name), columns[name].type) for name in map(fold, names)]
 
     def _named(self, names: Sequence[str]) -> list[str]:
-        spelt = {fold(column.name): column.name for column in self.columns}
-        return [self.session.quote(spelt[fold(name)]) for name in names]
+        return [name for name, _ in self._typed(names)]
 
-    def _same(self, names: Sequence[str]) -> str:
-        return " AND ".join(f"_t.{name} = _s.{name}" for name in self._named(names))
+    def _exact(self, names: Sequence[str], prefix: str = "") -> list[str]:
+        return [self.sql.exact(prefix + name, type) for name, type in self._typed(names)]
+
+    def _same(self, names: Sequence[str], other: str = "_t") -> str:
+        return " AND ".join(
+            self.sql.same_key(f"{other}.{name}", f"_s.{name}", type) for name, type in self._typed(names)
+        )
 
     def append(self, where: str = "TRUE") -> None:
         if staged := self._staged():
-            self.session.execute(
-                f"INSERT INTO {self.table} ({', '.join(map(self.session.quote, staged))}) {self.session.overriding} "
-                f"SELECT {', '.join(staged.values())} FROM {self.stage} AS _s WHERE {where}"
-            )
+            select = f"SELECT {', '.join(staged.values())} FROM {self.stage} AS _s WHERE {where}"
+            self.session.execute(self.sql.insert(self.table, map(self.sql.quote, staged), select))
 
     def _upsert(self, key: Sequence[str], scope: str = "TRUE") -> None:
-        same = f"{self._same(key)} AND {scope}"
-        changes = [
-            f"{self.session.quote(name)} = {sql}"
-            for name, sql in self._staged().items()
-            if fold(name) not in map(fold, key)
-        ]
-        if self.guard:
-            updated = [each for each in self.loaded if fold(each.name) not in map(fold, key)]
-            upsert = Upsert(self.session, self.stage, same, updated)
-            upsert.remember_differences()
-        if changes:
-            self.session.execute(
-                f"UPDATE {self.table} AS _t SET {', '.join(changes)} FROM {self.stage} AS _s WHERE {same}"
-            )
-        self.append(f"NOT EXISTS (SELECT 1 FROM {self.table} AS _t WHERE {same})")
-        if self.guard:
-            present = " AND ".join(f"_s.{name} IS NOT NULL" for name in self._named(key))
-            self.guard.refuse_unmerged(upsert, present)
+        same, staged = f"{self._same(key)} AND {scope}", self._staged()
+        updated = [each for each in self.loaded if fold(each.name) not in map(fold, key)]
+        with self.guard.watching_upsert(self.stage, same, self._named(key), updated):
+            if updated:
+                values = {self.sql.quote(each.name): staged[each.name] for each in updated}
+                self.session.execute(self.sql.update_from(self.table, values, self.stage, same))
+            self.append(f"NOT EXISTS (SELECT 1 FROM {self.table} AS _t WHERE {same})")
+
+    def discard_deleted(self, key: Sequence[str], deletions: str) -> None:
+        """Remove the staged rows whose keys were deleted after they arrived."""
+        later = f"{deletions} AS _t ON {self._same(key)} AND _t.{ARRIVAL} > _s.{ARRIVAL}"
+        self.session.query(self._discarding(f"SELECT _s.{ARRIVAL} FROM {self.stage} AS _s JOIN {later}"))
+
+    def delete(self, key: Sequence[str], deletions: str) -> None:
+        def is_deleted(table: str) -> str:
+            return f"EXISTS (SELECT 1 FROM {deletions} AS _s WHERE {self._same(key, table)})"
+
+        self.session.execute(self.sql.delete_where(self.table, is_deleted))
+        self.guard.refuse_kept(is_deleted("_t"))
 
     def _comparable(self) -> dict[str, str]:
         staged = self._staged()
-        return {each.name: self.session.comparable(staged[each.name], each.type) for each in self.loaded}
+        return {each.name: self.sql.comparable(staged[each.name], each.type) for each in self.loaded}
 
     def _identical(self) -> dict[str, str]:
-        """For each loaded column, the condition that the table and the stage hold the same value."""
+        """Return, for each loaded column, the condition that the table and the stage hold the same value."""
         conditions = {}
         for column, new in zip(self.loaded, self._comparable().values(), strict=True):
-            old = self.session.comparable(f"_t.{self.session.quote(column.name)}", column.type)
+            old = self.sql.comparable(f"_t.{self.sql.quote(column.name)}", column.type)
             conditions[column.name] = f"({old} = {new} OR ({old} IS NULL AND {new} IS NULL))"
         return conditions
 
     def _discarding(self, arrivals: str) -> str:
-        return f"DELETE FROM {self.stage} WHERE {ARRIVAL} IN ({arrivals})"
+        return self.sql.delete_in(self.stage, ARRIVAL, arrivals)
 
     def refuse_null_keys(self, key: Sequence[str], source: str) -> None:
         for name, sql in zip(key, self._named(key), strict=True):
@@ -91,29 +107,38 @@ class MergeSql:
             )
 
     def _ranked(self, function: str, key: Sequence[str], order: Sequence[str], selected: str) -> str:
-        """The stage with each row's place among those of its key, the highest first."""
-        ranking = ", ".join(f"{name} DESC NULLS LAST" for name in order)
-        window = f"PARTITION BY {', '.join(self._named(key))} ORDER BY {ranking}"
+        """Select the stage with each row's place among those of its key, the highest first."""
+        ranking = ", ".join(map(self.sql.highest_first, order))
+        window = f"PARTITION BY {', '.join(self._exact(key))} ORDER BY {ranking}"
         return f"(SELECT {selected}, {function} OVER ({window}) AS _towpath_place FROM {self.stage} AS _s) AS ranked"
 
     def keeping_latest(self, key: Sequence[str], order_by: Sequence[str]) -> str:
-        """The statement that leaves one staged row for each key."""
-        ranked = self._ranked("ROW_NUMBER()", key, [*self._named(order_by), ARRIVAL], ARRIVAL)
+        """Return the statement that leaves one staged row for each key."""
+        ranked = self._ranked("ROW_NUMBER()", key, [*self._exact(order_by), ARRIVAL], ARRIVAL)
         return self._discarding(f"SELECT {ARRIVAL} FROM {ranked} WHERE _towpath_place > 1")
 
-    def repeats_a_key(self, key: Sequence[str]) -> bool:
-        names = ", ".join(self._named(key))
-        return bool(self.session.query(f"SELECT 1 FROM {self.stage} GROUP BY {names} HAVING COUNT(*) > 1 LIMIT 1"))
+    def keep_one_row_a_key(self, key: Sequence[str], order_by: Sequence[str], rows: Unordered) -> None:
+        """Raise DataError if that would be a choice between different rows that nothing has decided."""
+        names = ", ".join(self._exact(key))
+        if not self.session.query(f"SELECT 1 FROM {self.stage} GROUP BY {names} HAVING COUNT(*) > 1 LIMIT 1"):
+            return
+        if tie := self._first_tie(key, order_by, rows.stamps):
+            first, last, *values = tie
+            raise DataError(
+                f"{rows.label}, rows {first + 1:,} and {last + 1:,}: they differ, but have the same `destination.key` "
+                f"({listed(key)}), so one would be lost from {self.label}. "
+                "Add the columns that tell them apart to the key, or say which wins with `destination.order_by`.",
+                f"Their key is {listed(values)}.",
+            )
+        self.session.query(self.keeping_latest(key, order_by))
 
-    def first_tie(
-        self, key: Sequence[str], order_by: Sequence[str], ignored: Collection[str]
-    ) -> tuple[Any, ...] | None:
-        """Of two different rows that `order_by` cannot choose between: their arrivals, and then their key."""
-        keys = {f"k{at}": name for at, name in enumerate(self._named(key))}
+    def _first_tie(self, key: Sequence[str], order_by: Sequence[str], ignored: Collection[str]) -> Sequence[Any]:
+        """Find two different rows that `order_by` cannot choose between. Return their arrivals, and then their key."""
+        keys = {f"k{at}": name for at, name in enumerate(self._exact(key))}
         compared = [sql for name, sql in self._comparable().items() if fold(name) not in ignored]
         values = {f"v{at}": sql for at, sql in enumerate(compared)}
         selected = ", ".join([ARRIVAL, *(f"{sql} AS {alias}" for alias, sql in (keys | values).items())])
-        ranked = self._ranked("RANK()", key, self._named(order_by or key), selected)
+        ranked = self._ranked("RANK()", key, self._exact(order_by or key), selected)
         grouped = ", ".join(keys)
         different = (
             f"SELECT {grouped}, MIN({ARRIVAL}) AS arrival FROM {ranked} WHERE _towpath_place = 1 "
@@ -123,18 +148,18 @@ class MergeSql:
             f"SELECT MIN(arrival), MAX(arrival), {grouped} FROM ({different}) AS different "
             f"GROUP BY {grouped} HAVING COUNT(*) > 1 ORDER BY 1 LIMIT 1"
         )
-        return ties[0] if ties else None
+        return ties[0] if ties else ()
 
     def _table_wins(self, order_by: Sequence[str]) -> str:
         wins = "FALSE"
-        for name in reversed(self._named(order_by)):
-            higher = f"_t.{name} > _s.{name} OR (_t.{name} IS NOT NULL AND _s.{name} IS NULL)"
-            level = f"_t.{name} = _s.{name} OR (_t.{name} IS NULL AND _s.{name} IS NULL)"
+        for old, new in zip(self._exact(order_by[::-1], "_t."), self._exact(order_by[::-1], "_s."), strict=True):
+            higher = f"{old} > {new} OR ({old} IS NOT NULL AND {new} IS NULL)"
+            level = f"{old} = {new} OR ({old} IS NULL AND {new} IS NULL)"
             wins = f"({higher} OR (({level}) AND {wins}))"
         return wins
 
     def would_change(self, key: Sequence[str], order_by: Sequence[str], ignored: Collection[str]) -> bool:
-        """Whether a merge would add a row, or change one outside the `ignored` columns."""
+        """Say whether a merge would add a row, or change one outside the `ignored` columns."""
         same = " AND ".join(["TRUE", *(sql for name, sql in self._identical().items() if fold(name) not in ignored)])
         absent = f"_t.{self._named(key)[0]} IS NULL"
         return bool(
@@ -145,19 +170,19 @@ class MergeSql:
         )
 
     def merge(self, key: Sequence[str], order_by: Sequence[str]) -> None:
-        """Afterwards the stage holds just the rows that won."""
+        """Merge the stage into the table. Afterwards the stage holds just the rows that won."""
         if order_by:
             losers = f"SELECT _s.{ARRIVAL} FROM {self.stage} AS _s JOIN {self.table} AS _t ON {self._same(key)}"
             self.session.execute(self._discarding(f"{losers} WHERE {self._table_wins(order_by)}"))
         self._upsert(key)
 
     def _condition(self, text: str, prefix: str) -> str:
-        names = {column.name: prefix + self.session.quote(column.name) for column in self.columns}
-        return Expression(text).sql(self.session.dialect, names, self.date)
+        names = {each.name: self.sql.exact(prefix + self.sql.quote(each.name), each.type) for each in self.columns}
+        return Expression(text).sql(self.sql.name, names, self.date)
 
     def refuse_outside(self, condition: str) -> None:
         if self.loaded:
-            inside = Expression(condition).sql(self.session.dialect, self._staged(), self.date)
+            inside = Expression(condition).sql(self.sql.name, self._staged(), self.date)
             self.session.refuse(
                 f"SELECT COUNT(*) FROM {self.stage} AS _s WHERE NOT COALESCE({inside}, FALSE)",
                 lambda rows: DataError(
@@ -170,23 +195,22 @@ class MergeSql:
         if condition:
             self.session.execute(f"DELETE FROM {self.table} WHERE {self._condition(condition, '')}")
         else:
-            self.session.clear(self.table)
-        if self.guard:
-            self.guard.refuse_kept(self._condition(condition, "_t.") if condition else "TRUE")
+            self.session.execute(self.sql.delete_all(self.table))
+        self.guard.refuse_kept(self._condition(condition, "_t.") if condition else "TRUE")
 
     def count(self, condition: str | None) -> int:
-        """The rows that `clear` would remove."""
+        """Count the rows that `clear` would remove."""
         if condition and not {fold(each.name) for each in self.columns}.issuperset(
             map(fold, Expression(condition).columns)
         ):
             return 0  # it names a column that this load adds
         where = f" WHERE {self._condition(condition, '')}" if condition else ""
-        return int(str(self.session.query(f"SELECT COUNT(*) FROM {self.table}{where}")[0][0]))
+        return number(self.session, f"SELECT COUNT(*) FROM {self.table}{where}")
 
     def replace_referenced(self, condition: str | None, keys: Sequence[ForeignKey]) -> bool:
         """Replace rows that other tables point at. Those that come back are updated, so no delete cascades.
 
-        Says whether any could come back.
+        Return whether any could come back.
         """
         scope = self._condition(condition, "_t.") if condition else "TRUE"
         identity = list(dict.fromkeys(name for key in keys for name in key.referenced))
@@ -195,7 +219,7 @@ class MergeSql:
         if can_return:
             gone += f" AND NOT EXISTS (SELECT 1 FROM {self.stage} AS _s WHERE {self._same(identity)})"
         for key in keys:
-            pairs = zip(map(self.session.quote, key.columns), self._named(key.referenced), strict=True)
+            pairs = zip(map(self.sql.quote, key.columns), self._named(key.referenced), strict=True)
             points = " AND ".join(f"_c.{theirs} = _t.{ours}" for theirs, ours in pairs)
             staying = f"(SELECT * FROM {self.table} AS _t WHERE NOT COALESCE({gone}, FALSE))"
             self.session.refuse(
@@ -206,9 +230,8 @@ class MergeSql:
                     "Load the rows that they refer to, or use `mode: merge`."
                 ),
             )
-        self.session.execute(f"DELETE FROM {self.table} AS _t WHERE {gone}")
-        if self.guard:
-            self.guard.refuse_kept(gone)
+        self.session.execute(self.sql.delete_where(self.table, lambda _: gone))
+        self.guard.refuse_kept(gone)
         if not can_return:
             self.append()
             return False

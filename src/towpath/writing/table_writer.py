@@ -1,284 +1,187 @@
-"""One load of one table, from its first part to its commit."""
+"""What the direct and the staged writer share: fitting, staging, the order of the checks, and the load state."""
 
-from collections.abc import Callable, Collection, Sequence
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from towpath.connectors.postgres.triggers import TriggerGuard
-from towpath.core.batch import Batch
-from towpath.core.database import Database, Session, refuse_now
+from towpath.core.batch import Batch, Transfer
+from towpath.core.session import Guard, Session, number, refuse_now
+from towpath.core.state import Checkpoint, Loaded, Plan
 from towpath.core.summary import Outcome
-from towpath.errors import DataError, StalePlanError, TowpathError, listed
-from towpath.writing import state_tables as records
+from towpath.core.table import schema_of
+from towpath.errors import DataError, StalePlanError, TowpathError, counted, listed
+from towpath.writing import state_tables
 from towpath.writing.changed_keys import refuse_changed_keys
-from towpath.writing.checks import violations
+from towpath.writing.checks import checks_of_table
 from towpath.writing.clear_values import ClearValues
+from towpath.writing.destination import Writer
 from towpath.writing.feeds import Feeds
-from towpath.writing.fitting import Fitting, schema_of
-from towpath.writing.merge_sql import ARRIVAL, MergeSql
-from towpath.writing.state_tables import EARLIER_ROWS, Counts, Loaded, LoadState
-from towpath.writing.writer import Delivery, Publishing
+from towpath.writing.fitting import Fitting
+from towpath.writing.merge_sql import ARRIVAL, ARRIVAL_COLUMN, MergeSql
+from towpath.writing.state_tables import EARLIER_ROWS
+
+if TYPE_CHECKING:
+    from towpath.writing.table_destination import TableDestination
 
 
-@dataclass(frozen=True)
-class Load(Delivery):
-    """A delivery to a table."""
-
-    database: Database
-
-    def read_record(self, uris: Collection[str] | None = None, like: str = "") -> LoadState:
-        with self.database.session(self.target, writing=False) as session:
-            return records.read_record(session, self.id, uris, like)
-
-    def restamp(self, objects: Sequence[Loaded]) -> None:
-        with self.database.session(self.target) as session:
-            session.begin()
-            records.add_objects(session, objects)
-            session.commit()
-
-    def passes_checks(self) -> bool:
-        """As the table is now."""
-        with self.database.session(self.target, writing=False) as session:
-            if not (table := session.describe()):
-                return True
-            names = {column.name: session.quote(column.name) for column in table.columns}
-            found = violations(self.checks, self.target.name, session.table, names, session.dialect, self.origin.date)
-            return not any(session.query(count)[0][0] for count, _ in found)
-
-    def stamps_of(self, uri: str) -> set[str]:
-        """Of every version of an object that was loaded."""
-        with self.database.session(self.target, writing=False) as session:
-            return records.stamps_of(session, uri) if session.has_state() else set()
-
-    def was_made_in_an_earlier_attempt(self) -> bool:
-        if self.origin.attempt <= 1:
-            return False
-        with self.database.session(self.target, writing=False) as session:
-            where = f"load_id LIKE {session.literal(f'%{self.origin.load_id(self.target.name)}%')}"
-            return bool(session.query(f"SELECT 1 FROM {session.state('loads')} WHERE {where} LIMIT 1"))
-
-    def rows_from_elsewhere(self) -> int:
-        with self.database.session(self.target, writing=False) as session:
-            return records.unrecorded_rows(session) if session.has_state() else 0
-
-    def review(self, feeds: Feeds) -> None:
-        if self.resets:
-            return
-        if clear := ClearValues(feeds):
-            with self.database.session(self.target, writing=False) as session:
-                refuse_now(session, [*clear.before_load(session), *clear.after_load(session, session.table)])
-        if assumed := feeds.to_assume():
-            self.restamp([replace(each, version=feeds.record.version) for each in assumed])
-
-    def begin(self, record: LoadState, feeds: Feeds, notes: Sequence[str] = ()) -> "Publication":
-        return Publication(self, record, feeds, notes)
-
-
-class Publication(Publishing):
-    """Where a transaction can hold bulk writes, it opens with the first part, and rows that need no comparing go
-    straight into the table. Elsewhere all rows are staged, and the transaction is the last step.
-    """
-
-    load: Load
-
-    def __init__(self, load: Load, record: LoadState, feeds: Feeds, notes: Sequence[str] = ()) -> None:
-        super().__init__(load, notes)
-        self._record = record
-        self._feeds = feeds
-        self._options = load.target.options
-        self._version = record.version
-        self._table = record.table
-        self._session: Session | None = None
-        self._created: list[str] = []  # of the columns, in the table or the stage
-        self._stage: str | None = None
+class TableWriter(Writer):
+    def __init__(self, destination: TableDestination, session: Session, plan: Plan, feeds: Feeds) -> None:
+        super().__init__(destination, plan.notes)
+        self._session, self._feeds, self._options = session, feeds, destination.options
+        self._state, self._unordered = plan.state, plan.unordered
+        self._version = plan.state.version
+        self._created: list[str] = []  # the columns that have been created in the table
+        self._stage = ""
         self._staged_columns: list[str] = []
+        self._deletions = ""  # the stage of the keys that were marked as deleted
+        self._deleted = 0
         self._is_all = False  # whether a merge is known to write over every old row
 
-    def open(self) -> Session:
-        """The first call connects, takes the lock where it can, and removes the rows that are replaced directly."""
-        if self._session:
-            return self._session
-        load, options = self.load, self._options
-        self._session = session = self.enter_context(load.database.session(load.target))
-        if session.transactional:
-            records.begin_at(session, self._version)
-        else:
-            records.prepare(session)
+    def begin(self) -> None:
+        """Look at the table, and refuse what can be refused before any row is written."""
+        session, destination = self._session, self.destination
         self._table = table = session.describe()
-        if (table is None) != (self._record.table is None):
-            raise StalePlanError(f"{load.target.name} was created or dropped while the run was under way.")
-        if not load.resets:
+        if (table is None) != (self._state.table is None):
+            raise StalePlanError(f"{destination} was created or dropped while the run was under way.")
+        self._has_rows = bool(table and table.has_rows)
+        if not destination.resets:
             refuse_now(session, ClearValues(self._feeds).before_load(session))
-        self._fitting = Fitting(load.target, table, session.new_column)
-        self._guard = TriggerGuard(session, load.target.name) if table and table.has_triggers else None
-        self._references = table.referenced_by if table and load.clears else ()
-        if load.resets and all(key.inward for key in self._references):
+        self._fitting = Fitting(destination, table, session.new_column)
+        self._guard = session.guard(table) if table else Guard()
+        self._references = table.referenced_by if table and destination.clears else ()
+        if destination.resets and all(key.inward for key in self._references):
             self._references = ()  # the rows that refer go too
-        self._direct = session.transactional and not (options.key or options.replace_where or self._references)
-        can_shrink = table and table.has_rows and load.shrink_limit
-        self._replaced_rows = self._mover(session.table).count(options.replace_where) if can_shrink else 0
-        if self._direct and table and load.clears:
-            self._mover(session.table).clear(None)
-        return session
+        can_shrink = self._has_rows and destination.shrink_limit
+        self._replaced_rows = self._sql().count(self._options.replace_where) if can_shrink else 0
 
-    def _stage_rows(self, part: Batch) -> None:
-        session = self.open()
-        rows = self._fitting.fit(part)
-        if self._options.key:
-            rows = rows.append_column(ARRIVAL, pa.array(part.origins))
-        table = self._room_for(rows.schema)
-        if len(rows):
-            session.write(table, rows)
-        if part.last and not session.transactional:
-            session.flush()
+    @abstractmethod
+    def _begin_transaction(self) -> None:
+        """See that the transaction is open and holds the lock, and that no other run has loaded since the plan."""
+
+    @abstractmethod
+    def _change_table(self) -> None:
+        """Create the table or add its new columns, so that a load which fails its checks leaves neither."""
 
     @property
     def alters_table(self) -> bool:
-        return bool(self._session and self._table and self._fitting.added)
+        return bool(self._table and self._fitting.added)
 
-    def holds_as_they_are(self, columns: pa.Schema, source: str) -> bool:
-        """Whether rows of these native types can be poured in, with no look at their values."""
-        self.open()
-        pairs = zip(self._fitting.adopt(columns, source), columns.types, strict=True)
-        return all(column.holds and column.holds(type) for column, type in pairs)
-
-    def pour(self, fill: Callable[[Session, str, pa.Schema], int], source: str) -> None:
-        """`fill` puts all the rows into a table and counts them. Given an extra column, it numbers them there."""
-        session, columns = self.open(), schema_of(self._fitting.loaded)
+    def _write(self, batch: Batch) -> None:
+        if batch.transfer:
+            self._transfer(batch, batch.transfer)
+            return
+        rows = self._fitting.fit(batch)
         if self._options.key:
-            columns = columns.append(pa.field(ARRIVAL, pa.int64()))
-        rows = fill(session, self._room_for(columns), columns)
-        self.read, self._rows = self.read + rows, self._rows + rows
-        self._mover(session.table).refuse_null_keys(self._options.key, source)
+            rows = rows.append_column(ARRIVAL, pa.array(batch.origins))
+        table = self._table_for(rows.schema)
+        if len(rows):
+            self._session.write(table, rows)
 
-    def _room_for(self, columns: pa.Schema) -> str:
-        """The table that takes rows with these columns."""
-        if self.alters_table and not self._rows:  # the change locks readers out, so it waits until the end
-            self._direct = False
-        if self._direct:
-            self._change_table()
-            return self.open().table
-        new = pa.schema([column for column in columns if column.name not in self._staged_columns])
-        self._staged_columns += new.names
-        if self._stage is None:
-            self._stage = self.open().scratch(new)
-        elif new.names:
-            self.open().add_columns(self._stage, new)
+    def _transfer(self, batch: Batch, transfer: Transfer) -> None:
+        self._fitting.adopt(batch)
+        columns = schema_of(self._fitting.loaded)
+        if self._options.key:
+            columns = columns.append(ARRIVAL_COLUMN)
+        count = transfer(self._session, self._table_for(columns), columns)
+        self.read, self._rows = self.read + count, self._rows + count
+        self._sql().refuse_null_keys(self._options.key, str(batch.place()))
+
+    def _delete(self, batch: Batch) -> None:
+        if not self._options.key:
+            super()._delete(batch)
+        keys = self._fitting.fit_keys(batch).append_column(ARRIVAL, pa.array(batch.origins))
+        if len(keys):
+            self._deletions = self._deletions or self._session.create_stage(keys.schema)
+            self._session.write(self._deletions, keys)
+            self._deleted += len(keys)
+
+    def _table_for(self, columns: pa.Schema) -> str:
+        """Return the table that takes rows with these columns."""
+        new = [each for each in columns if each.name not in self._staged_columns]
+        self._staged_columns += [each.name for each in new]
+        if not self._stage:
+            self._stage = self._session.create_stage(pa.schema(new))
+        elif new:
+            self._session.add_columns(self._stage, pa.schema(new))
         return self._stage
 
-    def _change_table(self) -> None:
-        new = schema_of([column for column in self._fitting.added if column.name not in self._created])
+    def _create_columns(self) -> None:
+        new = schema_of(column for column in self._fitting.added if column.name not in self._created)
         if new.names and (self._table or self._created):
-            self.open().add_columns(self.open().table, new)
+            self._session.add_columns(self._session.table, new)
         elif new.names:
-            self.open().create(new)
+            self._session.create(new)
         self._created += new.names
 
-    def publish(self, fingerprint: str = "") -> Outcome:
+    def commit(self, checkpoint: Checkpoint) -> Outcome:
         self._refuse_emptying()
-        session, load = self.open(), self.load
-        query = self.query_merge
-        cursor = query if query and query.reads_again and self._table and not load.clears else None
-        if not cursor:
+        destination, options, unordered = self.destination, self._options, self._unordered
+        reads_again = bool(unordered and unordered.reads_again and self._table and not destination.clears)
+        if not reads_again:
             self._refuse_too_few()
-        if not self._fitting.columns:  # empty files, and no table: there is nothing to make one of
-            return load.outcome()
-        if self._table and not (self.read or load.clears or any(each.digest for each in self.sources)):
-            return self._end_without_news(self.sources if cursor else [])
-        session.flush()
-        if load.shrink_limit:
-            load.shrink_limit.check(load.target.name, self._replaced_rows, self._rows)
-        if self._options.key and self._table and self._table.has_rows and not load.clears:
-            self._is_all = refuse_changed_keys(session, self._feeds, self._stage, self._fitting.loaded, self._ignored)
-        if query and self._stage:
-            query.keep_one_row_a_key(self._mover(session.table))
-        if cursor:
-            if not (self._fitting.added or (self._rows and cursor.has_news(self._mover(session.table)))):
-                return self._end_without_news(self.sources)
+        if not self._fitting.columns:  # The files were empty, so there is nothing to make a table of.
+            return destination.nothing_new()
+        if self._table and not (self.read or destination.clears or any(each.digest for each in checkpoint.loaded)):
+            return self._end_without_news(checkpoint)
+        self._session.flush()
+        if destination.shrink_limit:
+            destination.shrink_limit.check(destination.name, self._replaced_rows, self._rows)
+        if options.key and self._has_rows and not destination.clears:
+            loaded = self._fitting.loaded
+            self._is_all = refuse_changed_keys(self._session, self._feeds, self._stage, loaded, self._ignored)
+        if self._deletions and self._stage:
+            self._sql().discard_deleted(options.key, self._deletions)
+        if unordered and self._stage:
+            self._sql().keep_one_row_a_key(options.key, options.order_by, unordered)
+        if unordered and reads_again:
+            is_changed = self._rows and self._sql().would_change(options.key, options.order_by, unordered.stamps)
+            if not (self._fitting.added or self._deleted or is_changed):
+                return self._end_without_news(checkpoint)
             self._refuse_too_few()
-        return self._commit(fingerprint)
-
-    def _end_without_news(self, sources: Sequence[Loaded]) -> Outcome:
-        """No row changes, but a cursor may have moved. That is recorded as a load without an id."""
-        session, loaded = self.open(), self._fitting.loaded
-        refuse_now(session, ClearValues(self._feeds, loaded).after_load(session, session.table))
-        known = self._record.objects
-        moved = [each for each in sources if each.uri not in known or known[each.uri].stamp != each.stamp]
-        if moved:
-            if not session.transactional:
-                records.begin_at(session, self._version)
-            self._add_objects([*moved, *self._feeds.to_record(loaded, resets=False, is_all=self._is_all)])
-            records.add_load(session, self._version + 1, "", self.load.origin.pipeline, resets=False)
-            session.commit()
-        return replace(self.load.outcome(notes=self._notes()), read=self.read)
-
-    def _add_objects(self, objects: Sequence[Loaded]) -> None:
-        if self._table and self._table.has_rows and not (self.load.resets or self._record.version):
-            objects = [Loaded(EARLIER_ROWS, "the rows that were in the table before its first load"), *objects]
-        records.add_objects(self.open(), [replace(each, version=self._version + 1) for each in objects])
-
-    def _commit(self, fingerprint: str) -> Outcome:
-        session = self.open()
-        if session.transactional:
-            self._change_table()
-        else:
-            if self._fitting.added:
-                self._change_table_once_checked()
-            records.begin_at(session, self._version)
-        self._apply(session.table)
-        version = self._version + 1
-        resets = self.load.resets or self._table is None
-        is_all = self._is_all or not (self._table and self._table.has_rows)
-        self._add_objects([*self.sources, *self._feeds.to_record(self._fitting.loaded, resets=resets, is_all=is_all)])
-        records.add_rejects(session, version, self._rejects)
-        merged = bool(self._options.key and self._stage)
-        written = f"(SELECT COUNT(*) FROM {self._stage})" if merged else self._rows
-        records.add_load(
-            session,
-            version,
-            self.load.id,
-            self.load.origin.pipeline,
-            resets=resets,
-            counts=(self.read, written, len(self._rejects)),
-            fingerprint=fingerprint,
-        )
-        if self._table:
-            session.reserve_numbers([column.name for column in self._fitting.loaded])
-        session.commit()
-        counts = Counts(self.read, self._rows, len(self._rejects))
-        if merged:
-            counts = records.read_latest(session, self.load.id).own or counts
-        if resets and self._record.version:
-            with suppress(TowpathError):  # the load stands without it, and the next reset tries again
-                records.forget_before(session, version)
-        notes = self._notes()
-        if self._table and self._fitting.added:
-            notes.append(f"New columns: {listed((column.name for column in self._fitting.added), 30)}")
-        return self.load.outcome(counts, notes)
-
-    def _change_table_once_checked(self) -> None:
-        """DDL that cannot be rolled back waits until the load has passed on a stand-in."""
-        session = self.open()
-        if (
-            self.load.checks.query_the_table
-            or self._options.replace_where
-            or ClearValues(self._feeds, self._fitting.loaded)
-        ):
-            stand_in = session.stand_in(schema_of(self._fitting.added), copy_rows=not self.load.resets)
-            session.begin()
-            self._apply(stand_in)
-            session.commit()
-        else:
-            self._refuse_patchy_columns()
-        if self._table is None and self._version:
-            # The dropped table's record must go first, or a crash after the DDL would bring it back to life.
-            records.begin_at(session, self._version)
-            self._version += 1
-            records.add_load(session, self._version, "", self.load.origin.pipeline, resets=True)
-            session.commit()
         self._change_table()
+        self._begin_transaction()
+        self._apply(self._session.table)
+        return self._record_and_commit(checkpoint)
+
+    def _apply(self, table: str) -> None:
+        """Move the staged rows into the table, and check it."""
+        session, destination, fitting = self._session, self.destination, self._fitting
+        is_upserted = self._move_rows(self._sql(table))
+        if not is_upserted:
+            self._guard.refuse_skipped(lambda: number(session, f"SELECT {self._written}"))
+        if is_upserted or not destination.resets:
+            for check in ClearValues(self._feeds, fitting.loaded).after_load(session, table, resets=destination.resets):
+                session.refuse(*check)
+        for check in checks_of_table(destination, table, fitting.columns, session.sql):
+            session.refuse(*check)
+
+    def _move_rows(self, sql: MergeSql) -> bool:
+        """Return whether old rows may have been updated in place."""
+        self._refuse_patchy_columns()
+        options, clears = self._options, self.destination.clears
+        key = options.key if self._stage else []
+        if options.replace_where:
+            sql.refuse_outside(options.replace_where)
+        if key and not self._unordered:
+            self._session.execute(sql.keeping_latest(key, options.order_by))
+        if self._references:
+            return sql.replace_referenced(options.replace_where, self._references)
+        if clears:
+            sql.clear(options.replace_where)
+        elif self._deletions:
+            sql.delete(options.key, self._deletions)
+        if key and self._table and not clears:
+            sql.merge(key, options.order_by)
+            return True
+        if self._stage:
+            sql.append()
+        return False
 
     def _refuse_patchy_columns(self) -> None:
         """In one stage a column that some files lack is NULL, where alone they would keep its value or default."""
@@ -288,52 +191,64 @@ class Publication(Publishing):
                 "Load them in separate runs, or leave it out with `columns`."
             )
 
-    def _apply(self, table: str) -> None:
-        session, load, fitting = self.open(), self.load, self._fitting
-        is_upserted = False
-        if not self._direct:
-            self._refuse_patchy_columns()
-            is_upserted = self._move(self._mover(table), self._options.replace_where)
-        if self._guard and not is_upserted:
-            staged = (
-                session.query(f"SELECT COUNT(*) FROM {self._stage}")[0][0]
-                if self._options.key and self._stage
-                else self._rows
-            )
-            self._guard.refuse_skipped(int(str(staged)))
-        if is_upserted or not load.resets:
-            for count, refusal in ClearValues(self._feeds, fitting.loaded).after_load(
-                session, table, resets=load.resets
-            ):
-                session.refuse(count, refusal)
-        names = {column.name: session.quote(column.name) for column in fitting.columns}
-        for count, refusal in violations(
-            load.checks, load.target.name, table, names, session.dialect, load.origin.date
-        ):
-            session.refuse(count, refusal)
+    @property
+    def _written(self) -> int | str:
+        """The number of rows that are written, as SQL if only the database knows how many a merge has left."""
+        return f"(SELECT COUNT(*) FROM {self._stage})" if self._options.key and self._stage else self._rows
 
-    def _mover(self, table: str) -> MergeSql:
-        load, fitting, stage = self.load, self._fitting, self._stage or ""
-        return MergeSql(
-            self.open(), load.target.name, table, stage, fitting.columns, fitting.loaded, load.origin.date, self._guard
+    def _record_and_commit(self, checkpoint: Checkpoint) -> Outcome:
+        session, destination, fitting = self._session, self.destination, self._fitting
+        version, resets = self._version + 1, destination.resets or self._table is None
+        feeds = self._feeds.to_record(fitting.loaded, resets=resets, is_all=self._is_all or not self._has_rows)
+        self._add_objects([*checkpoint.loaded, *feeds])
+        state_tables.add_rejects(session, version, self._rejects)
+        counts = self.read, self._written, len(self._rejects)
+        state_tables.add_load(
+            session,
+            version,
+            destination.load_id,
+            destination.run.pipeline,
+            resets=resets,
+            counts=counts,
+            fingerprint=checkpoint.fingerprint,
         )
+        if self._table:
+            session.reserve_numbers([column.name for column in fitting.loaded])
+        session.commit()
+        written = self._rows
+        if self._written != written and (own := state_tables.read_latest(session, destination.load_id).own):
+            written = own.written
+        if resets and self._state.version:
+            with suppress(TowpathError):  # The load stands without it, and the next reset tries again.
+                state_tables.forget_before(session, version)
+        notes = self._notes()
+        if self._deleted:
+            notes.append(f"The source marked {counted(self._deleted, 'row')} as deleted.")
+        if self.alters_table:
+            notes.append(f"New columns: {listed((column.name for column in fitting.added), 30)}")
+        return destination.loaded(self.read, written, len(self._rejects), notes)
 
-    def _move(self, move: MergeSql, condition: str | None) -> bool:
-        """Says whether old rows may have been updated in place."""
-        key = self._options.key if self._stage else []
-        if condition:
-            move.refuse_outside(condition)
-        if key and not self.query_merge:
-            self.open().execute(move.keeping_latest(key, self._options.order_by))
-        if self._references:
-            return move.replace_referenced(condition, self._references)
-        if self.load.clears:
-            move.clear(condition)
-        if key and self._table and not self.load.clears:
-            move.merge(key, self._options.order_by)
-            return True
-        move.append()
-        return False
+    def _end_without_news(self, checkpoint: Checkpoint) -> Outcome:
+        """No row changes, but the source's position may have moved. That is recorded as a load without an id."""
+        session, loaded, known = self._session, self._fitting.loaded, self._state.objects
+        refuse_now(session, ClearValues(self._feeds, loaded).after_load(session, session.table))
+        if moved := [each for each in checkpoint.loaded if each.stamp != known.get(each.uri, Loaded("", "")).stamp]:
+            self._begin_transaction()
+            self._add_objects([*moved, *self._feeds.to_record(loaded, resets=False, is_all=self._is_all)])
+            state_tables.add_load(session, self._version + 1, "", self.destination.run.pipeline, resets=False)
+            session.commit()
+        return replace(self.destination.nothing_new(self._notes()), read=self.read)
+
+    def _add_objects(self, objects: Sequence[Loaded]) -> None:
+        if self._has_rows and not (self.destination.resets or self._state.version):
+            objects = [Loaded(EARLIER_ROWS, "the rows that were in the table before its first load"), *objects]
+        state_tables.add_objects(self._session, [replace(each, version=self._version + 1) for each in objects])
+
+    def _sql(self, table: str = "") -> MergeSql:
+        session, fitting = self._session, self._fitting
+        name, date = self.destination.name, self.destination.run.date
+        loaded = fitting.loaded if self._stage else []
+        return MergeSql(session, name, table or session.table, self._stage, fitting.columns, loaded, date, self._guard)
 
     def _notes(self) -> list[str]:
         return super()._notes() + self._feeds.notes(self._fitting.loaded)

@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from google.api_core.exceptions import NotFound
@@ -15,17 +15,56 @@ from towpath.connectors.bigquery.jobs import REQUEST, Jobs
 from towpath.connectors.bigquery.staging import Staging, staged_fields
 from towpath.connectors.bigquery.types import arrow_type, fits_bigquery, from_staged, literal, quote, schema_field
 from towpath.connectors.google_errors import google_errors
-from towpath.core.database import SHARED, Refusal, Table, TableColumn, Target, usual_column
+from towpath.core.database import Database, Target
+from towpath.core.dialect import Dialect
+from towpath.core.session import SHARED, Refusal, Session
+from towpath.core.state import RunInfo
+from towpath.core.table import Table, TableColumn, usual_column
 from towpath.errors import DataError, StalePlanError, listed
 from towpath.values.names import fold
 from towpath.values.types import standard
 
+if TYPE_CHECKING:
+    from towpath.dataform.builder import Builder
 
-class BigQuery:
-    dialect = "bigquery"
 
-    def __init__(self, client: Any) -> None:
-        self.client = client
+class BigQueryDialect(Dialect):
+    name = "bigquery"
+
+    def column_type(self, type: pa.DataType) -> str:
+        return str(schema_field(pa.field("column", type)).field_type)
+
+    def quote(self, name: str) -> str:
+        return quote(name)
+
+    def literal(self, text: str) -> str:
+        return literal(text)
+
+    def as_text(self, value: str) -> str:
+        return f"CAST({value} AS STRING)"
+
+    def comparable(self, value: str, type: pa.DataType) -> str:
+        return f"IF({value} IS NULL, NULL, TO_JSON_STRING({value}))"
+
+    def from_stage(self, column: str, type: pa.DataType) -> str:
+        return from_staged(column, type)
+
+    def delete_all(self, table: str) -> str:
+        return f"TRUNCATE TABLE {table}"  # It is part of the transaction, and keeps descriptions and policies.
+
+
+class BigQuery(Database):
+    dialect = BigQueryDialect()
+    writes_in_transaction = rolls_back_create = rolls_back_alter = False
+    commits_in_background = True
+
+    def __init__(self, block: Any) -> None:
+        self.client = block.gcp_credentials.get_bigquery_client()
+
+    def builder(self, run: RunInfo, location: str | None) -> "Builder":
+        from towpath.connectors.bigquery.model_builder import BigQueryBuilder  # which imports sqlglot
+
+        return BigQueryBuilder(self, run, location)
 
     @contextmanager
     def session(self, target: Target, *, writing: bool = True) -> Iterator["BigQuerySession"]:
@@ -33,12 +72,7 @@ class BigQuery:
             yield session
 
 
-class BigQuerySession:
-    dialect = "bigquery"
-    transactional = False
-    now = "CURRENT_TIMESTAMP"
-    overriding = ""
-
+class BigQuerySession(Session):
     def __init__(self, client: Any, target: Target) -> None:
         self.client = client
         self._target = target
@@ -51,7 +85,8 @@ class BigQuerySession:
         self.staging = Staging(client, self.jobs, self._state)
         self._script: list[str] = []
         self._refusals: list[Refusal] = []
-        self.table = quote(f"{self._dataset}.{name}")
+        self._has_state = False
+        super().__init__(BigQuery.dialect, self._dataset, name)
         self.key = target.name.lower() if found and found.is_case_insensitive else target.name
         if target.project not in (None, client.project):
             self.key = f"{target.project}.{self.key}"
@@ -91,17 +126,15 @@ class BigQuerySession:
         with google_errors(f"Creating the table {table.dataset_id}.{table.table_id}"):
             self.client.create_table(table, exists_ok=True, **REQUEST)
 
-    def quote(self, name: str) -> str:
-        return quote(name)
+    def qualified(self, schema: str, name: str) -> str:
+        return quote(f"{schema}.{name}")
 
-    def literal(self, text: str) -> str:
-        return literal(text)
-
-    def state(self, name: str) -> str:
+    def state_table(self, name: str) -> str:
         return quote(f"{self._state}.{name}")
 
     def has_state(self) -> bool:
-        return self.get("table", self.state("loads")) is not None
+        self._has_state = self._has_state or self.get("table", self.state_table("loads")) is not None
+        return self._has_state
 
     def create_state(self, tables: Mapping[str, pa.Schema]) -> None:
         self.create_dataset(self._state)
@@ -109,9 +142,6 @@ class BigQuerySession:
             table = bigquery.Table(f"{self._state}.{name}", [schema_field(column) for column in columns])
             table.clustering_fields = ["destination"]
             self._create_table(table)
-
-    def set_up(self, state: Mapping[str, pa.Schema]) -> None:
-        """No transaction here holds DDL."""
 
     def describe(self) -> Table | None:
         if not (table := self.get("table", self.table)):
@@ -124,7 +154,7 @@ class BigQuerySession:
         ]
         return Table(columns, bool(table.num_rows or table.streaming_buffer))
 
-    def query(self, sql: str) -> list[tuple[object, ...]]:
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
         return self.jobs.rows(sql)
 
     def new_column(self, name: str, type: pa.DataType) -> TableColumn:
@@ -160,35 +190,23 @@ class BigQuerySession:
         with google_errors(f"Changing the {listed(properties)} of {self._target.name}"):
             self.client.update_table(untagged, properties, **REQUEST)
 
-    def scratch(self, columns: pa.Schema) -> str:
-        return quote(self.staging.create(staged_fields(columns), columns))
+    def create_stage(self, columns: pa.Schema, name: str = "") -> str:
+        return quote(self.staging.create(staged_fields(columns), columns, name and f"{self._state}.{name}"))
 
-    def share(self, name: str, columns: pa.Schema | None) -> str:
-        if columns:
-            self.staging.drop(f"{self._state}.{name}")
-            self.staging.create(staged_fields(columns), columns, f"{self._state}.{name}")
-        return self.state(name)
-
-    def shared(self) -> list[str]:
+    def list_stages(self) -> list[str]:
         with google_errors(f"Listing {self._state}"):
             names = [each.table_id for each in self.client.list_tables(self._state, **REQUEST)]
         return [name for name in names if name.startswith(SHARED)]
 
-    def unshare(self, name: str) -> None:
+    def drop_stage(self, name: str) -> None:
         self.staging.drop(f"{self._state}.{name}")
 
-    def from_scratch(self, sql: str, type: pa.DataType) -> str:
-        return from_staged(sql, type)
-
-    def comparable(self, sql: str, type: pa.DataType) -> str:
-        return f"IF({sql} IS NULL, NULL, TO_JSON_STRING({sql}))"
-
-    def stand_in(self, columns: pa.Schema, copy_rows: bool) -> str:
+    def stand_in(self, added: pa.Schema, copy_rows: bool) -> str:
         found = self.get("table", self.table)
         old = list(found.schema) if found else []
         known = {fold(field.name) for field in old}
-        new = [schema_field(column) for column in columns if fold(column.name) not in known]
-        table = quote(self.staging.create(old + new, columns))
+        new = [schema_field(column) for column in added if fold(column.name) not in known]
+        table = quote(self.staging.create(old + new, added))
         if old and copy_rows:
             names = ", ".join(quote(field.name) for field in old)
             self.jobs.query(f"INSERT INTO {table} ({names}) SELECT {names} FROM {self.table}")
@@ -199,7 +217,7 @@ class BigQuerySession:
             self.staging.write(table.strip("`"), rows)
             return
         # A load job is no part of a transaction, but an INSERT from its staging table is.
-        stage, names = self.scratch(rows.schema), ", ".join(map(quote, rows.column_names))
+        stage, names = self.create_stage(rows.schema), ", ".join(map(quote, rows.column_names))
         self.write(stage, rows)
         self.execute(f"INSERT INTO {table} ({names}) SELECT {names} FROM {stage}")
 
@@ -214,7 +232,7 @@ class BigQuerySession:
     def lock(self) -> None:
         # Transactions that only insert never conflict, and those that update one table always do.
         # So each destination has a one-row table that its loads update.
-        lock = self.state(f"lock_{hashlib.sha256(self.key.encode()).hexdigest()[:24]}")
+        lock = self.state_table(f"lock_{hashlib.sha256(self.key.encode()).hexdigest()[:24]}")
         if not self.get("table", lock):
             self.jobs.query(
                 f"CREATE TABLE IF NOT EXISTS {lock} AS SELECT {literal(self.key)} AS destination, 0 AS turn"
@@ -224,9 +242,6 @@ class BigQuerySession:
     def execute(self, sql: str) -> None:
         self._script.append(sql)
 
-    def clear(self, table: str) -> None:
-        self.execute(f"TRUNCATE TABLE {table}")  # unlike a truncating load, it keeps descriptions and policies
-
     def refuse(self, count: str, refusal: Refusal) -> None:
         # An error that no handler catches makes BigQuery roll the transaction back.
         message = f"CONCAT('towpath refusal {len(self._refusals)} of ', CAST({{}} AS STRING), ' rows')".format
@@ -235,9 +250,6 @@ class BigQuerySession:
         else:
             self.execute(f"SELECT IF(n = 0, 0, ERROR({message('n')})) FROM (SELECT ({count}) AS n)")
         self._refusals.append(refusal)
-
-    def reserve_numbers(self, columns: Collection[str]) -> None:
-        """No column here does."""
 
     def commit(self) -> None:
         self.flush()

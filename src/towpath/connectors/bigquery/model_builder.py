@@ -19,6 +19,7 @@ from towpath.connectors.bigquery.model_options import (
     reset_options,
 )
 from towpath.connectors.bigquery.types import quote
+from towpath.core.state import RunInfo
 from towpath.dataform.actions import Action
 from towpath.dataform.assertions import checks_of
 from towpath.dataform.builder import Builder
@@ -27,15 +28,14 @@ from towpath.dataform.scripts import changes_rows_of, lasts_a_session, mentions,
 from towpath.dataform.selection import Step
 from towpath.errors import DataError, TowpathError, TransientError
 from towpath.values.names import fold
-from towpath.writing import state_tables as records
-from towpath.writing.writer import RunInfo
+from towpath.writing import state_tables
 
 _EXPIRY = "OPTIONS(expiration_timestamp = TIMESTAMP_ADD(CURRENT_TIMESTAMP(), INTERVAL 2 DAY))"
 
 
 class BigQueryBuilder(Builder):
-    def __init__(self, database: BigQuery, origin: RunInfo, location: str | None) -> None:
-        super().__init__(origin, location)
+    def __init__(self, database: BigQuery, run_info: RunInfo, location: str | None) -> None:
+        super().__init__(run_info, location)
         self._database = database
         self._has_swept = False
 
@@ -63,16 +63,16 @@ class BigQueryBuilder(Builder):
 
     def _build(self, model: Action, step: Step) -> int:
         with self._session(model) as session:
-            records.prepare(session)
+            state_tables.prepare(session)
             if not self._has_swept:
                 self._has_swept = True
                 session.staging.sweep()
             latest, old = self._latest(session, model), session.get("table", session.table)
-            mark = f"being replaced by {self.origin.load_id(session.key)}"
+            mark = f"being replaced by {self.run_info.load_id(session.key)}"
             is_ours = latest.fingerprint == mark or (latest.own and latest.since == latest.version)
             is_table = bool(old and old.table_type == "TABLE") and not is_ours  # or it would count as an increment
-            build = Build.of(model, is_a_table_now=is_table, full_refresh=self.origin.full_refresh)
-            work = _Work(session, build, step.gate, old, latest.version, (self.origin.pipeline, mark))
+            build = Build.of(model, is_a_table_now=is_table, full_refresh=self.run_info.full_refresh)
+            work = _Work(session, build, step.gate, old, latest.version, (self.run_info.pipeline, mark))
             with session.jobs.in_one_session() if build.before or build.after else nullcontext():
                 if counts := latest.own:
                     _run(session, [each for each in build.before if each.upper().startswith("DECLARE")])
@@ -81,7 +81,7 @@ class BigQueryBuilder(Builder):
                         rows = work.up_to_the_commit()
                         self._record(session, build, work.version, rows)
                         work.commit()
-                    counts = records.read_latest(session, self._load_id(session, model)).own
+                    counts = state_tables.read_latest(session, self._load_id(session, model)).own
                 work.finish()
             return counts.written if counts else 0
 
@@ -192,7 +192,7 @@ class _Work:
                 self._session.refuse(renamed(self._model.sql, count, table), refusal)
 
     def _begin(self, before: Sequence[str]) -> None:
-        records.begin_at(self._session, self.version)
+        state_tables.begin_at(self._session, self.version)
         for sql in before:
             self._session.execute(sql)
 
@@ -232,7 +232,7 @@ class _Work:
         ):
             lengthen_partition_expiry(session, model, self._old)
             self._begin(self._before)
-            session.clear(model.sql)
+            session.execute(session.sql.delete_all(model.sql))
             session.execute(f"INSERT INTO {model.sql} {query}")
             self._check(model.sql)
             return f"(SELECT COUNT(*) FROM {model.sql})"
@@ -243,7 +243,7 @@ class _Work:
             # The table will be in place before it is on record. By this mark, another try adds no increment to it.
             pipeline, mark = self._mark
             self.version += 1
-            records.add_load(session, self.version, "", pipeline, resets=False, fingerprint=mark)
+            state_tables.add_load(session, self.version, "", pipeline, resets=False, fingerprint=mark)
         session.commit()
         self._put_in_place(aside, can_be_replaced=has_layout_of(self._old, new, columns=False))
         self._begin([])

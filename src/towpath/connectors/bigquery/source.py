@@ -3,7 +3,6 @@
 import datetime as dt
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -17,9 +16,9 @@ from towpath.errors import DataError
 from towpath.values.types import TYPES
 
 
-@dataclass(frozen=True)
 class BigQuerySource:
-    client: Any
+    def __init__(self, block: Any) -> None:
+        self.client = block.gcp_credentials.get_bigquery_client()
 
     @property
     def identity(self) -> SourceId:

@@ -13,7 +13,7 @@ from pyarrow import parquet
 from towpath.connectors.bigquery.jobs import REQUEST, Jobs
 from towpath.connectors.bigquery.types import schema_field
 from towpath.connectors.google_errors import google_errors
-from towpath.core.database import LEFTOVER_SECONDS
+from towpath.core.session import LEFTOVER_SECONDS
 from towpath.errors import TowpathError
 from towpath.formats.parquet_writer import parquet_writer
 from towpath.values.arrays import plain_table

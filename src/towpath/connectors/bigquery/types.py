@@ -3,7 +3,7 @@
 import pyarrow as pa
 from google.cloud.bigquery import SchemaField
 
-from towpath.connectors.names import check_bigquery_column
+from towpath.connectors.bigquery import check_column_name
 from towpath.errors import DataError
 from towpath.values.types import TYPES, decimal, is_native, native
 
@@ -46,7 +46,7 @@ def fits_bigquery(type: pa.DataType) -> bool:
 
 def schema_field(column: pa.Field, *, staged: bool = False) -> SchemaField:
     """Always nullable. A staged column has no precision, and JSON as text, which is all that Parquet can load."""
-    check_bigquery_column(column.name)
+    check_column_name(column.name)
     type = column.type
     if pa.types.is_decimal(type):
         name = "NUMERIC" if type.scale <= 9 and type.precision - type.scale <= 29 else "BIGNUMERIC"

@@ -5,67 +5,93 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from towpath.config.destinations import STATE_SCHEMA
 from towpath.connectors.duckdb.file import DuckDbFile, arrow_type, duckdb_errors, sql_type
-from towpath.core.database import ForeignKey, Table, TableColumn, Target
-from towpath.core.session import TransactionalSession
+from towpath.core.database import Database, Target
+from towpath.core.dialect import Dialect
+from towpath.core.session import Session
+from towpath.core.state import RunInfo
+from towpath.core.table import ForeignKey, Table, TableColumn
 from towpath.errors import DataError
 from towpath.util.channel import Channel
+from towpath.util.scratch import scratch_folder
 from towpath.values.arrays import plain_table
 from towpath.values.sql import literal, quoted
+
+if TYPE_CHECKING:
+    from towpath.dataform.builder import Builder
 
 _ROW_GROUP = 122_880
 _BATCH_BYTES = 48 * 2**20
 _writers: dict[Path, threading.Lock] = defaultdict(threading.Lock)  # DuckDB's file lock keeps other processes out
 
 
-class DuckDb:
-    dialect = "duckdb"
+class DuckDbDialect(Dialect):
+    name = "duckdb"
 
-    def __init__(self, file: DuckDbFile) -> None:
-        self.file = file
+    def column_type(self, type: pa.DataType) -> str:
+        return sql_type(type)
+
+    def comparable(self, value: str, type: pa.DataType) -> str:
+        return f"encode(CAST({value} AS VARCHAR))"  # bytes have no collation
+
+
+class DuckDb(Database):
+    dialect = DuckDbDialect()
+    is_embedded = True
+
+    def __init__(self, block: Any) -> None:
+        self.file = DuckDbFile.of(block)
+
+    def builder(self, run: RunInfo, location: str | None) -> "Builder":
+        from towpath.connectors.duckdb.model_builder import DuckDbBuilder  # which imports sqlglot
+
+        return DuckDbBuilder(self, run)
 
     @contextmanager
     def session(self, target: Target, *, writing: bool = True) -> Iterator["DuckDbSession"]:
         with ExitStack() as stack:
             if writing:
                 stack.enter_context(_writers[self.file.path.resolve()])
-            session = DuckDbSession(stack.enter_context(self.file.connect(target.timezone, create=writing)), target)
-            stack.callback(session.abandon)
-            yield session
+            session = DuckDbSession(
+                stack.enter_context(self.file.connect(target.timezone, create=writing)), target.name
+            )
+            yield stack.enter_context(closing(session))
 
 
-class DuckDbSession(TransactionalSession):
-    dialect = "duckdb"
+@contextmanager
+def scratch_session(timezone: str) -> Iterator[Session]:
+    """Open a database that is deleted afterwards."""
+    with (
+        scratch_folder() as folder,
+        DuckDbFile(folder / "checks.duckdb").connect(timezone) as connection,
+        closing(DuckDbSession(connection, "checked.rows")) as session,
+    ):
+        yield session
 
-    def __init__(self, connection: Any, target: Target) -> None:
+
+class DuckDbSession(Session):
+    def __init__(self, connection: Any, name: str) -> None:
         self._connection = connection
-        self._label = target.name
-        self.doing = f"Loading {target.name}"
+        self._label = name
+        self.doing = f"Loading {name}"
         self._insert: _Insert | None = None
-        self._schema, self._name = target.name.split(".")
         # Named in full, because raw.t is ambiguous in a file called raw.duckdb.
         self._catalog = str(self.query("SELECT current_database()")[0][0])
-        self.table = self.qualified(self._schema, self._name)
-        self.key = target.name.encode().lower().decode()  # DuckDB ignores the case of ASCII letters only
+        super().__init__(DuckDb.dialect, *name.split("."))
+        self.key = name.encode().lower().decode()  # DuckDB ignores the case of ASCII letters only
 
-    def qualified(self, schema: str, table: str) -> str:
-        return f"{quoted(self._catalog)}.{quoted(schema)}.{quoted(table)}"
-
-    def _sql_type(self, type: pa.DataType) -> str:
-        return sql_type(type)
+    def qualified(self, schema: str, name: str) -> str:
+        return f"{quoted(self._catalog)}.{quoted(schema)}.{quoted(name)}"
 
     def new_column(self, name: str, type: pa.DataType) -> TableColumn:
         return super().new_column(name, pa.string() if pa.types.is_decimal256(type) else type)
-
-    def comparable(self, sql: str, type: pa.DataType) -> str:
-        return f"encode(CAST({sql} AS VARCHAR))"  # bytes have no collation
 
     def create_schema(self, schema: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._catalog)}.{quoted(schema)}")
@@ -126,47 +152,49 @@ class DuckDbSession(TransactionalSession):
         if self._insert and (self._insert.table, self._insert.schema) != (table, rows.schema):
             self.flush()
         self._insert = self._insert or _Insert(self._connection, table, rows.schema)
-        if not self._insert.parts.put(rows):
+        if not self._insert.batches.put(rows):
             self.flush()
             raise DataError(f"Loading {self._label} stopped early.")
 
     def flush(self) -> None:
         if insert := self._insert:
             self._insert = None
-            insert.parts.close()
+            insert.batches.close()
             with duckdb_errors(self.doing):
                 insert.done.result()
 
-    def abandon(self) -> None:
+    def close(self) -> None:
         if self._insert:
-            self._insert.parts.close()
+            self._insert.batches.close()
             self._insert.done.exception()
 
 
 class _Insert:
-    """One INSERT that stays open across parts. An INSERT for each would leave row groups half full and cores idle."""
+    """One INSERT that stays open across batches. An INSERT for each would leave row groups half full and cores idle."""
 
     def __init__(self, connection: Any, table: str, schema: pa.Schema) -> None:
         self.table, self.schema = table, schema
-        self.parts: Channel[pa.Table] = Channel()
+        self.batches: Channel[pa.Table] = Channel()
         thread = ThreadPoolExecutor(1)
         self.done = thread.submit(self._run, connection)
         thread.shutdown(wait=False)
 
     def _run(self, connection: Any) -> None:
         try:
-            connection.register("towpath_rows", pa.RecordBatchReader.from_batches(self.schema, _row_groups(self.parts)))
+            connection.register(
+                "towpath_rows", pa.RecordBatchReader.from_batches(self.schema, _row_groups(self.batches))
+            )
             connection.execute(f"INSERT INTO {self.table} BY NAME SELECT * FROM towpath_rows").fetchall()
         finally:
-            self.parts.close()
+            self.batches.close()
 
 
-def _row_groups(parts: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
+def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
     """DuckDB writes a batch of exactly one row group as it is; smaller ones it must copy together first."""
     held: list[pa.RecordBatch] = []
     rows = size = 0
-    for part in parts:
-        for batch in part.to_batches():
+    for table in tables:
+        for batch in table.to_batches():
             while len(batch):
                 held.append(batch[: _ROW_GROUP - rows])
                 batch, rows, size = batch[len(held[-1]) :], rows + len(held[-1]), size + held[-1].nbytes

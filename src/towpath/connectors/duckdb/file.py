@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
@@ -83,6 +83,10 @@ class DuckDbFile:
     path: Path
     memory_limit: str = "512MB"
     wait_seconds: float = 600
+
+    @classmethod
+    def of(cls, block: Any) -> Self:
+        return cls(Path(block.path), block.memory_limit, block.wait_seconds)
 
     @contextmanager
     def connect(self, timezone: str, *, create: bool = True) -> Iterator[Any]:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from towpath.connectors.duckdb.destination import DuckDb, DuckDbSession
-from towpath.core.database import Refusal
+from towpath.core.session import Refusal
+from towpath.core.state import RunInfo
 from towpath.dataform.actions import Action
 from towpath.dataform.assertions import checks_of
 from towpath.dataform.builder import Builder
@@ -15,8 +16,7 @@ from towpath.dataform.translation import Translator
 from towpath.errors import DataError, counted
 from towpath.values.names import fold, repeated
 from towpath.values.sql import literal, quoted
-from towpath.writing import state_tables as records
-from towpath.writing.writer import RunInfo
+from towpath.writing import state_tables
 
 _NUMERIC = "DECIMAL(38,9)"
 _COERCIONS = {("BIGINT", _NUMERIC), ("BIGINT", "DOUBLE"), (_NUMERIC, "DOUBLE"), ("DOUBLE", _NUMERIC)}
@@ -100,8 +100,8 @@ class _Script:
 
 
 class DuckDbBuilder(Builder):
-    def __init__(self, database: DuckDb, origin: RunInfo) -> None:
-        super().__init__(origin, None)
+    def __init__(self, database: DuckDb, run_info: RunInfo) -> None:
+        super().__init__(run_info, None)
         self._database = database
 
     def held_open(self) -> AbstractContextManager[object]:
@@ -133,9 +133,9 @@ class DuckDbBuilder(Builder):
             latest = self._latest(session, model)
             if latest.own:
                 return latest.own.written
-            records.begin_at(session, latest.version)
+            state_tables.begin_at(session, latest.version)
             is_table = session.kind_of(model.target["schema"], model.target["name"]) == "TABLE"
-            build = Build.of(model, is_a_table_now=is_table, full_refresh=self.origin.full_refresh)
+            build = Build.of(model, is_a_table_now=is_table, full_refresh=self.run_info.full_refresh)
             script.run(build.before)
             columns = self._add_rows(script, build) if build.is_incremental else []
             if not build.is_incremental:

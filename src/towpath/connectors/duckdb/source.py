@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -11,14 +10,15 @@ from towpath.connectors.duckdb.file import DuckDbFile, arrow_type, duckdb_errors
 from towpath.core.identity import SourceId
 from towpath.core.snapshot import Result, Snapshot, SnapshotOptions
 from towpath.errors import DataError
+from towpath.values.sql import literal
 from towpath.values.types import TYPES, is_native, standard
 
 _BATCH_ROWS = 61_440
 
 
-@dataclass(frozen=True)
 class DuckDbSource:
-    file: DuckDbFile
+    def __init__(self, block: Any) -> None:
+        self.file = DuckDbFile.of(block)
 
     @property
     def identity(self) -> SourceId:
@@ -47,6 +47,11 @@ class DuckDbSnapshot(Snapshot):
             columns = pa.schema(zip(rows.columns, types, strict=True))
             casts = (f"#{at}::{'VARCHAR' if is_native(type) else sql_type(type)}" for at, type in enumerate(types, 1))
             return Result(columns, self._batches(f"SELECT {', '.join(casts)} FROM {self.nested(sql)}", label))
+
+    def view_definitions(self, schema: str, name: str, label: str) -> list[str]:
+        where = f"{literal(schema)} IN ('', lower(schema_name), lower(database_name))"
+        where += f" AND lower(view_name) = {literal(name)}"
+        return [sql for (sql,) in self.look_up(f"SELECT sql FROM duckdb_views() WHERE {where}", label)]
 
     def _batches(self, sql: str, label: str) -> Generator[Sequence[pa.Array], None, None]:
         with duckdb_errors(f"Reading {label}"):

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import openpyxl
 import pyarrow as pa
@@ -17,8 +18,8 @@ from lxml import etree
 from towpath.connectors.excel.package import MAIN, Package
 from towpath.connectors.excel.tab import Tab, last_filled_row
 from towpath.connectors.local.store import replacing
-from towpath.core.batch import Draft
 from towpath.core.identity import SourceId
+from towpath.core.sink import Draft
 from towpath.errors import DataError
 from towpath.formats.grid import Grid, Limits
 from towpath.formats.layout import Reading
@@ -124,3 +125,7 @@ class WorkbookTab:
         book.worksheets[0].title = self.name
         book.save(file := io.BytesIO())
         return file
+
+
+def from_block(block: Any) -> Workbook:
+    return Workbook(Path(block.path), block.wait_seconds)

@@ -11,13 +11,13 @@ from google.cloud.storage.exceptions import DataCorruption
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from towpath.connectors.google_errors import google_errors
-from towpath.core.store import StoredObject
+from towpath.core.store import Store, StoredObject
 from towpath.errors import StalePlanError, TransientError
 
 _RETRY = DEFAULT_RETRY.with_timeout(20)  # the task retries too
 
 
-class GcsStore:
+class GcsStore(Store):
     def __init__(self, client: Any, bucket: str, folder: str = "") -> None:
         self._bucket = client.bucket(bucket)
         self._folder = f"{folder.strip('/')}/".lstrip("/")
@@ -61,3 +61,7 @@ def _pinned(listed: StoredObject) -> Iterator[None]:
         raise StalePlanError(f"{listed.key} changed after it was listed.") from None
     except DataCorruption:
         raise TransientError(f"{listed.key} was damaged on its way here.") from None
+
+
+def from_block(block: Any) -> GcsStore:
+    return GcsStore(block.gcp_credentials.get_cloud_storage_client(), block.bucket, block.bucket_folder)

@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass
+from typing import Any
 
 from towpath.connectors.gsheets.api import GoogleApi
 from towpath.connectors.gsheets.reader import GoogleReader
@@ -33,3 +34,8 @@ class GoogleBook:
         self.api.change(
             [{"findReplace": {"find": (text := secrets.token_hex()), "replacement": text, "allSheets": True}}]
         )
+
+
+def from_block(block: Any) -> GoogleBook:
+    credentials = block.credentials.get_credentials_from_service_account()
+    return GoogleBook(GoogleApi(credentials, block.spreadsheet, block.endpoint))

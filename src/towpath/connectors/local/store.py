@@ -6,16 +6,18 @@ import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from towpath.core.store import StoredObject, file_version
+from towpath.core.store import Store, StoredObject, file_version
 from towpath.errors import DataError, StalePlanError
 from towpath.util.scratch import scratch_folder
 
 SCHEME = "file://"
 
 
-class LocalStore:
+class LocalStore(Store):
+    is_local = writes_in_place = True
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder.expanduser().resolve()
         self.root = f"{SCHEME}{self._folder.as_posix().rstrip('/')}/"
@@ -85,6 +87,5 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         raise DataError(f"{path} cannot be written: {error.strerror}.") from None
 
 
-def is_vacated(root: str) -> bool:
-    """Whether a root names a local folder that is no longer there."""
-    return root.startswith(SCHEME) and not Path(root.removeprefix(SCHEME)).exists()
+def from_block(block: Any) -> LocalStore:
+    return LocalStore(Path(block.basepath or "."))

@@ -23,12 +23,14 @@ from towpath.connectors.mysql.columns import (
     repeated_hour_guard,
 )
 from towpath.connectors.mysql.wire import batches
+from towpath.connectors.sqlalchemy.url import url_of
 from towpath.core.identity import SourceId
 from towpath.core.snapshot import Bound, Result, Snapshot, SnapshotOptions
 from towpath.core.transactions import open_around
 from towpath.errors import ConfigError, DataError, TransientError
 from towpath.sources.query.statements import is_ordered_without_limit
 from towpath.util import stopping
+from towpath.values.sql import literal
 
 _PASSING = {1040, 1053, 1205, 1213, 1317, 1927, 2003, 2006, 2013, 2055}
 _ABOUT_THE_STATEMENT = {1044, 1046, 1049, 1052, 1054, 1060, 1064, 1142, 1143, 1146, 1305, 1792}  # these quote no cell
@@ -159,6 +161,12 @@ class MySqlSnapshot(Snapshot):
 
     def quote(self, name: str) -> str:
         return quote(name)
+
+    def view_definitions(self, schema: str, name: str, label: str) -> list[str]:
+        schema, name = (literal(each.replace("\\", "\\\\")) for each in (schema, name))
+        where = f"table_schema = COALESCE(NULLIF({schema}, ''), DATABASE()) AND table_name = {name}"
+        found = self.look_up(f"SELECT view_definition FROM information_schema.views WHERE {where}", label)
+        return [definition for (definition,) in found if definition]  # It is empty without the SHOW VIEW privilege.
 
     def table(self, name: str) -> str:
         quoted = super().table(name)
@@ -293,3 +301,22 @@ def _fixed_offset(timezone: str) -> str | None:
 
 def _is_repeated(local: dt.datetime) -> bool:
     return local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
+
+
+def mysql_parameters(block: Any) -> dict[str, Any]:
+    url = url_of(block).set(drivername="mysql+pymysql")
+    _, given = url.get_dialect()().create_connect_args(url)
+    return {name: _meant(name, value) for name, value in {**given, **(block.connect_args or {})}.items()}
+
+
+def _meant(name: str, value: Any) -> Any:
+    """A blocks file gives every value as text, and to PyMySQL "false" is true."""
+    if isinstance(value, dict):
+        return {key: _meant(key, each) for key, each in value.items()}
+    if not isinstance(value, str) or name in ("user", "password", "database", "host"):
+        return value
+    return int(value) if value.isdecimal() else {"true": True, "false": False}.get(value.lower(), value)
+
+
+def from_block(block: Any) -> MySqlSource:
+    return MySqlSource(mysql_parameters(block))

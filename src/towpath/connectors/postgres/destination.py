@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,9 +19,13 @@ from towpath.connectors.postgres.copy import copy_data
 from towpath.connectors.postgres.libpq_session import LibpqSession
 from towpath.connectors.postgres.login import POLICY_REMEDY, PostgresLogin
 from towpath.connectors.postgres.text import respelt
+from towpath.connectors.postgres.triggers import TriggerGuard
 from towpath.connectors.postgres.types import arrow_type, holds, size_rule, sql_type, unsized
 from towpath.connectors.postgres.wire import drain
-from towpath.core.database import ForeignKey, Table, TableColumn, Target
+from towpath.core.database import Database, Target
+from towpath.core.dialect import Dialect
+from towpath.core.session import Guard
+from towpath.core.table import ForeignKey, Table, TableColumn
 from towpath.errors import DataError
 from towpath.values.arrays import Numbers, plain
 from towpath.values.sql import literal
@@ -68,11 +72,29 @@ WHERE c.oid IN ({}) AND relkind = 'r' AND relreplident = 'd' AND pg_has_role(rel
         WHERE (pubupdate OR pubdelete) AND schemaname = nspname AND tablename = relname)"""
 
 
-class Postgres:
-    dialect = "postgres"
+class PostgresDialect(Dialect):
+    name = "postgres"
 
-    def __init__(self, login: PostgresLogin) -> None:
-        self._login = login
+    def column_type(self, type: pa.DataType) -> str:
+        return sql_type(type)
+
+    def literal(self, text: str) -> str:
+        """It means the same whatever standard_conforming_strings says."""
+        return "E" + literal(text.replace("\\", "\\\\")) if "\\" in text else literal(text)
+
+    def comparable(self, value: str, type: pa.DataType) -> str:
+        return f'(CAST({value} AS text) COLLATE "C")'
+
+    def insert(self, table: str, columns: Iterable[str], select: str) -> str:
+        return super().insert(table, columns, f"OVERRIDING SYSTEM VALUE {select}")
+
+
+class Postgres(Database):
+    dialect = PostgresDialect()
+    holds_nul = False
+
+    def __init__(self, block: Any) -> None:
+        self._login = PostgresLogin.of(block)
         self._spare: list[tuple[float, ExitStack, psycopg.Connection[Any]]] = []
 
     @contextmanager
@@ -83,29 +105,12 @@ class Postgres:
             if connection is None or time.monotonic() - ended > _SPARE_SECONDS:
                 holder.close()
                 connection = holder.enter_context(self._login.connect())
-            yield PostgresSession(self._login, connection, target)
+            yield PostgresSession(self.dialect, self._login, connection, target)
             if connection.info.transaction_status == TransactionStatus.IDLE:
                 self._spare.append((time.monotonic(), holder.pop_all(), connection))
 
 
 class PostgresSession(LibpqSession):
-    """It clears a table with DELETE. TRUNCATE would block readers, and show older snapshots an empty table."""
-
-    dialect = "postgres"
-    overriding = "OVERRIDING SYSTEM VALUE"
-    _shared_kind = "UNLOGGED TABLE"  # which no publication sends on to a subscriber that lacks it
-
-    def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], target: Target) -> None:
-        super().__init__(login, connection, target)
-        self._stages: list[str] = []
-
-    def literal(self, text: str) -> str:
-        """The same whatever standard_conforming_strings says."""
-        return "E" + literal(text.replace("\\", "\\\\")) if "\\" in text else literal(text)
-
-    def _sql_type(self, type: pa.DataType) -> str:
-        return sql_type(type)
-
     def _column(self, name: str, spelt: str, sized: bool = False) -> TableColumn:
         type, misfits = arrow_type(spelt), size_rule(spelt)
         if is_native(type) and not misfits and (sized or spelt in ("money", "real[]")):
@@ -137,23 +142,23 @@ class PostgresSession(LibpqSession):
         """A type of the source's own making, such as an enum, becomes text where it does not exist."""
         spelt = sql_type(type)
         if is_native(arrow_type(spelt)):
-            known = f"SELECT 1 FROM pg_type WHERE oid = to_regtype({self.literal(spelt)}) AND typtype <> 'p'"
+            known = f"SELECT 1 FROM pg_type WHERE oid = to_regtype({self.sql.literal(spelt)}) AND typtype <> 'p'"
             spelt = spelt if self.query(known) else "text"
         return self._column(name, spelt)
-
-    def comparable(self, sql: str, type: pa.DataType) -> str:
-        return f'(CAST({sql} AS text) COLLATE "C")'
 
     def describe(self) -> Table | None:
         if not (table := super().describe()):
             return None
-        ((has_policy, has_triggers),) = self.query(_INTERFERENCE.format(f"{self.literal(self.table)}::regclass"))
+        ((has_policy, has_triggers),) = self.query(_INTERFERENCE.format(f"{self.sql.literal(self.table)}::regclass"))
         if has_policy:
             raise DataError(
                 f"{self._target.name} has a row-level security policy, which could keep rows from being replaced, "
                 f"merged or checked. {POLICY_REMEDY}"
             )
         return replace(table, has_triggers=has_triggers)
+
+    def guard(self, table: Table) -> Guard:
+        return TriggerGuard(self, self._target, table) if table.has_triggers else Guard()
 
     def _references(self, table: int) -> list[ForeignKey]:
         return [ForeignKey(name, name, *rest) for name, *rest in self.query(_REFERENCES.format(table))]
@@ -163,7 +168,7 @@ class PostgresSession(LibpqSession):
         for name, columns in tables.items():
             # By hash, since a B-tree refuses a long key.
             index = "USING hash (uri)" if "uri" in columns.names else "(destination, version)"
-            self.execute(f"CREATE INDEX ON {self.state(name)} {index}")
+            self.execute(f"CREATE INDEX ON {self.state_table(name)} {index}")
 
     def set_up(self, state: Mapping[str, pa.Schema]) -> None:
         if not (self.has_state() and self._has_schema(self._schema)):
@@ -174,8 +179,8 @@ class PostgresSession(LibpqSession):
             self.create_schema(self._schema)
             self.commit()
         # Nothing is deleted from `loads`, and every running load has a lock on it.
-        tables = [self.state(name) for name in state if name != "loads"]
-        if self._target.options.mode != "append":
+        tables = [self.state_table(name) for name in state if name != "loads"]
+        if not self._target.only_inserts:
             tables.append(self.table)
         for table in self._without_identity(tables):
             self.begin()
@@ -186,7 +191,7 @@ class PostgresSession(LibpqSession):
     def _without_identity(self, tables: Sequence[str]) -> list[str]:
         if not self.query("SELECT 1 FROM pg_catalog.pg_publication LIMIT 1"):
             return []
-        named = ", ".join(f"to_regclass({self.literal(table)})" for table in tables)
+        named = ", ".join(f"to_regclass({self.sql.literal(table)})" for table in tables)
         return [name for (name,) in self.query(_WITHOUT_IDENTITY.format(named))]
 
     def _give_identity(self, table: str) -> None:
@@ -207,42 +212,37 @@ class PostgresSession(LibpqSession):
         super().create(columns)
         self._give_identity(self.table)
 
-    def clear(self, table: str) -> None:
-        if self._target.options.mode == "append":  # a full refresh, which `set_up` cannot foresee
-            self._give_identity(table)
-        super().clear(table)
-
     def add_columns(self, table: str, columns: pa.Schema) -> None:
         with self._altering():
             super().add_columns(table, columns)
 
-    def scratch(self, columns: pa.Schema) -> str:
-        name = f"pg_temp.towpath_stage_{len(self._stages)}"
-        self.execute(f"CREATE TEMPORARY TABLE {name} ({self._definitions(columns)}) ON COMMIT DROP")
-        self._stages.append(name)
-        return name
+    def create_stage(self, columns: pa.Schema, name: str = "") -> str:
+        if name:  # An unlogged table is in no publication, so it is not sent on to a subscriber that lacks it.
+            self.execute(f"CREATE UNLOGGED TABLE {self.state_table(name)} ({self._definitions(columns)})")
+            return self.state_table(name)
+        self._stages.append(stage := f"pg_temp.towpath_stage_{len(self._stages)}")
+        self.execute(f"CREATE TEMPORARY TABLE {stage} ({self._definitions(columns)}) ON COMMIT DROP")
+        return stage
 
     def write(self, table: str, rows: pa.Table) -> None:
         with self._login.errors(self._doing, of_rows=table == self.table or table in self._stages):
             self._copy(table, rows.column_names, *copy_data(rows))
 
-    def pour(
-        self, table: str, columns: Sequence[str], format: str, data: Iterable[bytes], progress: Callable[[int], None]
-    ) -> int:
-        """COPY data as it is. Tells `progress` now and then how many bytes have gone, and counts the rows."""
+    def copy_in(self, table: str, columns: Sequence[str], format: str, data: Iterable[bytes]) -> int:
+        """Feed the data to COPY as it is, and return the number of rows."""
 
-        def watched() -> Iterator[bytes]:
+        def with_progress() -> Iterator[bytes]:
             size = 0
             for piece in data:
                 if size // _PROGRESS_BYTES < (size := size + len(piece)) // _PROGRESS_BYTES:
-                    progress(size)
+                    logging.getLogger("towpath").info("%s: %s MB so far", self._target.name, f"{size / 1e6:,.0f}")
                 yield piece
 
         with self._login.errors(self._doing):
-            return self._copy(table, columns, format, watched())
+            return self._copy(table, columns, format, with_progress())
 
     def _copy(self, table: str, columns: Sequence[str], format: str, data: Iterable[bytes | memoryview]) -> int:
-        statement = f"COPY {table} ({', '.join(map(self.quote, columns))}) FROM STDIN (FORMAT {format})"
+        statement = f"COPY {table} ({', '.join(map(self.sql.quote, columns))}) FROM STDIN (FORMAT {format})"
         cursor = self._connection.cursor()
         with (
             self._login.reporting_wait(self._connection, self._doing, statement),
@@ -272,10 +272,10 @@ class PostgresSession(LibpqSession):
         self.execute(f"SELECT pg_advisory_xact_lock({number})")
 
     def reserve_numbers(self, columns: Collection[str]) -> None:
-        for column, name, start in self.query(_SEQUENCES.format(self.literal(self.table))):
+        for column, name, start in self.query(_SEQUENCES.format(self.sql.literal(self.table))):
             if column not in columns:
                 continue
-            sequence, top = self.literal(name), f"MAX({self.quote(column)})::bigint"
+            sequence, top = self.sql.literal(name), f"MAX({self.sql.quote(column)})::bigint"
             self.execute(
                 f"SELECT setval({sequence}, {top}) FROM {self.table} "
                 f"HAVING {top} > COALESCE(pg_sequence_last_value({sequence}), {start} - 1)"

@@ -1,6 +1,7 @@
 """What PostgreSQL and Redshift share as destinations."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import psycopg
@@ -8,27 +9,26 @@ import pyarrow as pa
 from psycopg.pq import TransactionStatus
 
 from towpath.config.destinations import STATE_SCHEMA
-from towpath.connectors.names import check_length
+from towpath.connectors.postgres import check_name_lengths
 from towpath.connectors.postgres.login import PostgresLogin
-from towpath.core.database import ForeignKey, Table, TableColumn, Target
-from towpath.core.session import TransactionalSession
+from towpath.core.database import Target
+from towpath.core.dialect import Dialect
+from towpath.core.session import Session
+from towpath.core.table import ForeignKey, Table, TableColumn
 from towpath.errors import DataError
 from towpath.values.sql import quoted
 
 _RELATIONS = "pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n ON n.oid = c.relnamespace"
 
 
-class LibpqSession(TransactionalSession):
-    def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], target: Target) -> None:
-        self._login = login
-        self._connection = connection
-        self._target = target
+class LibpqSession(Session):
+    def __init__(self, sql: Dialect, login: PostgresLogin, connection: psycopg.Connection[Any], target: Target) -> None:
+        self.sql, self._login, self._connection, self._target = sql, login, connection, target
         self._doing = f"Loading {target.name}"
-        schema, name = map(self._checked_name, target.name.split("."))
-        self._schema = self._spelt(schema, "nspname", "pg_catalog.pg_namespace", "TRUE")
-        self._name = self._spelt(name, "relname", _RELATIONS, f"nspname = {self.literal(self._schema)}")
-        self.table = self.qualified(self._schema, self._name)
-        self.key = f"{self._schema}.{self._name}"
+        check_name_lengths(login.engine, target.name, ())
+        schema, name = target.name.split(".")
+        schema = self._spelt(schema, "nspname", "pg_catalog.pg_namespace", "TRUE")
+        super().__init__(sql, schema, self._spelt(name, "relname", _RELATIONS, f"nspname = {sql.literal(schema)}"))
 
     @abstractmethod
     def _columns(self, table: int) -> list[TableColumn]: ...
@@ -39,21 +39,13 @@ class LibpqSession(TransactionalSession):
     def _spelt(self, name: str, column: str, catalog: str, scope: str) -> str:
         """A name that is not there as typed means the one that differs in case alone, as unquoted SQL would."""
         found = self.query(
-            f"SELECT {column} FROM {catalog} WHERE {scope} AND lower({column}) = lower({self.literal(name)})"
+            f"SELECT {column} FROM {catalog} WHERE {scope} AND lower({column}) = lower({self.sql.literal(name)})"
         )
         return str(found[0][0]) if len(found) == 1 else name
 
-    def _checked_name(self, name: str) -> str:
-        check_length(self._login.engine, self._target.name, name)
-        return name
-
-    def _definitions(self, columns: pa.Schema) -> str:
-        for column in columns:
-            self._checked_name(column.name)
+    def _definitions(self, columns: Sequence[pa.Field]) -> str:
+        check_name_lengths(self._login.engine, self._target.name, [each.name for each in columns])
         return super()._definitions(columns)
-
-    def qualified(self, schema: str, table: str) -> str:
-        return f"{quoted(schema)}.{quoted(table)}"
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
         with self._login.errors(self._doing):
@@ -71,7 +63,7 @@ class LibpqSession(TransactionalSession):
             self._connection.execute(f"{statement}; {settings}".encode())
 
     def _has_schema(self, schema: str) -> bool:
-        return bool(self.query(f"SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = {self.literal(schema)}"))
+        return bool(self.query(f"SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = {self.sql.literal(schema)}"))
 
     def create_schema(self, schema: str) -> None:
         # Asked first, because IF NOT EXISTS needs the right to create one even when it exists.
@@ -79,7 +71,7 @@ class LibpqSession(TransactionalSession):
             self.execute(f"CREATE SCHEMA {quoted(schema)}")
 
     def _relation(self, schema: str, name: str) -> tuple[Any, ...] | None:
-        where = f"nspname = {self.literal(schema)} AND relname = {self.literal(name)}"
+        where = f"nspname = {self.sql.literal(schema)} AND relname = {self.sql.literal(name)}"
         return next(iter(self.query(f"SELECT c.oid, relkind FROM {_RELATIONS} WHERE {where}")), None)
 
     def has_state(self) -> bool:

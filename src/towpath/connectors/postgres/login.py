@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 from psycopg.pq import TransactionStatus
 
 from towpath.connectors.postgres.locks import describe_wait
+from towpath.connectors.sqlalchemy.url import url_of
 from towpath.errors import ConfigError, DataError, RefusedRowError, StalePlanError, TransientError
 from towpath.util import stopping
 from towpath.util.lock_waits import reporting_wait
@@ -35,6 +36,12 @@ def _cancel(connection: psycopg.Connection[Any]) -> None:
 class PostgresLogin:
     engine: str  # PostgreSQL or Redshift
     parameters: Mapping[str, Any] = field(repr=False)  # libpq's
+
+    @classmethod
+    def of(cls, block: Any, engine: str = "PostgreSQL") -> Self:
+        url = url_of(block)
+        given = url.translate_connect_args(username="user", database="dbname")
+        return cls(engine, {**given, **url.query, **(block.connect_args or {})})
 
     @contextmanager
     def connect(self) -> Iterator[psycopg.Connection[Any]]:

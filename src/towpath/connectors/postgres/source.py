@@ -1,32 +1,41 @@
-"""PostgreSQL and Redshift as sources."""
+"""PostgreSQL as a source, with what Redshift shares."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import psycopg
 import pyarrow as pa
-from psycopg.types.string import TextLoader
 from pyarrow import csv
 
+from towpath.config.filters import Filter
+from towpath.connectors.postgres.catalog import relations_of
+from towpath.connectors.postgres.destination import Postgres, PostgresSession
 from towpath.connectors.postgres.login import PostgresLogin
-from towpath.connectors.postgres.types import arrow_type
+from towpath.connectors.postgres.types import arrow_type, holds, unsized
 from towpath.connectors.postgres.wire import next_result, only_result, receive
+from towpath.core.batch import Batch, Place
+from towpath.core.database import Database
 from towpath.core.identity import SourceId
-from towpath.core.snapshot import Result, Snapshot, SnapshotOptions
+from towpath.core.session import Session
+from towpath.core.snapshot import Relations, Result, Snapshot, SnapshotOptions
+from towpath.core.table import Table
 from towpath.core.transactions import open_around
-from towpath.errors import DataError
+from towpath.errors import DataError, StalePlanError
+from towpath.sources.query.rows import chosen
 from towpath.util.channel import in_order
 from towpath.values.arrays import whole
 from towpath.values.engine import evaluate_on
+from towpath.values.names import fold
 from towpath.values.sql import literal
 from towpath.values.types import NUMBER, TYPES, native
 
 _FIRST_USER_TYPE = 10_000
-_REDSHIFT_FETCH_ROWS = 1_000  # the most that a cluster of one node gives
+_TRANSFER_BYTES = 2**17
 _POLICY_REMEDY = (
     "Read it as a role with BYPASSRLS or, if this login sees all the rows that it should, "
     "set `source.row_security: accept`."
@@ -47,6 +56,7 @@ SELECT txid_snapshot_xmin(s), txid_snapshot_xmax(s) FROM txid_current_snapshot()
 @dataclass(frozen=True)
 class PostgresSource:
     login: PostgresLogin
+    snapshot_class: type["LibpqSnapshot"]
 
     @property
     def identity(self) -> SourceId:
@@ -59,20 +69,19 @@ class PostgresSource:
             given("hostaddr"),
         ]
         return SourceId(
-            "postgres" if self.login.engine == "PostgreSQL" else "redshift",
+            self.snapshot_class.dialect,
             address,
             format_1=[given(name) for name in ("host", "port", "dbname", "user", "options", "service")],
             login=[given("user"), given("options")],  # which choose the schema that a bare name means
         )
 
     @contextmanager
-    def snapshot(self, options: SnapshotOptions) -> Iterator["_LibpqSnapshot"]:
-        kind = PostgresSnapshot if self.login.engine == "PostgreSQL" else RedshiftSnapshot
+    def snapshot(self, options: SnapshotOptions) -> Iterator["LibpqSnapshot"]:
         with self.login.connect() as connection:
-            yield kind(self.login, connection, options)
+            yield self.snapshot_class(self.login, connection, options)
 
 
-class _LibpqSnapshot(Snapshot):
+class LibpqSnapshot(Snapshot):
     def __init__(self, login: PostgresLogin, connection: psycopg.Connection[Any], options: SnapshotOptions) -> None:
         super().__init__(options.timezone)
         self._login = login
@@ -127,14 +136,14 @@ class _LibpqSnapshot(Snapshot):
         return pa.schema([(found.fname(at).decode(), native("postgres", types[at])) for at in each])
 
 
-def _unhexed(texts: Sequence[pa.Array], columns: pa.Schema) -> list[pa.Array]:
+def unhexed(texts: Sequence[pa.Array], columns: pa.Schema) -> list[pa.Array]:
     return [
         evaluate_on(r"unhex(ltrim(v, '\x'))", text) if type == TYPES["bytes"] else text
         for text, type in zip(texts, columns.types, strict=True)
     ]
 
 
-class PostgresSnapshot(_LibpqSnapshot):
+class PostgresSnapshot(LibpqSnapshot):
     dialect = "postgres"
 
     def _start(self, options: SnapshotOptions) -> None:
@@ -165,6 +174,38 @@ class PostgresSnapshot(_LibpqSnapshot):
             files = self._connection.execute(_FILES, [[table for *_, table in found]]).fetchall()
         return [*found, *files]
 
+    def relations(self, sql: str, label: str, tables_in: Callable[[str], set[tuple[str, str]]]) -> Relations:
+        return relations_of(self, tables_in(sql), label)
+
+    def transfer(
+        self, sql: str, label: str, filters: Sequence[Filter], database: Database, table: Table | None
+    ) -> Batch | None:
+        """Feed this server's COPY to another PostgreSQL's."""
+        if not isinstance(database, Postgres):
+            return None
+        given = self.native_columns(sql, label)
+        ours = pa.schema(map(given.field, chosen(given, filters, label)))
+        existing = {fold(each.name): each.declared for each in table.columns} if table else {}
+        if not all(holds(existing.get(fold(each.name), each.type).type_name, each.type) for each in ours):
+            return None
+
+        def fill(session: Session, table: str, columns: pa.Schema) -> int:
+            assert isinstance(session, PostgresSession)
+            pairs = [(a, b.type_name) for a, b in zip(ours.types, columns.types, strict=False)]
+            if not all(holds(theirs, type) for type, theirs in pairs):
+                raise StalePlanError(f"A column of {session.key} changed its type while the run was under way.")
+            # Binary carries no types: a bigint would be read as a float with the same bits.
+            is_same = all(
+                self._has_binary_form(type) and unsized(type.type_name) == unsized(theirs) for type, theirs in pairs
+            )
+            format = "binary" if is_same else "text"
+            selected = [*map(self.quote, ours.names), "row_number() OVER () - 1"][: len(columns)]
+            select = f"SELECT {', '.join(selected)} FROM {self.nested(sql)}"
+            with closing(self._copy_out(select, label, format, _TRANSFER_BYTES)) as data:
+                return session.copy_in(table, columns.names, format, data)
+
+        return Batch(ours.empty_table(), np.empty(0, np.int64), lambda _: Place(label), last=True, transfer=fill)
+
     def _portable(self, column: pa.Field, as_is: bool) -> tuple[pa.DataType, str]:
         """The type that other databases know it by, and the SQL that gives it so."""
         name, spelt = self.quote(column.name), column.type.type_name
@@ -177,14 +218,14 @@ class PostgresSnapshot(_LibpqSnapshot):
         return TYPES["json"] if spelt == "json" else arrow_type(spelt), name
 
     def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array], None, None]:
-        yield from in_order(partial(_parsed, data, columns) for data in self.copy_out(sql, label, "csv", 2**22))
+        yield from in_order(partial(_parsed, data, columns) for data in self._copy_out(sql, label, "csv", 2**22))
 
-    def has_binary_form(self, type: pa.DataType) -> bool:
+    def _has_binary_form(self, type: pa.DataType) -> bool:
         """Whether its binary form means the same on another server. That of the others holds object ids."""
         spelt = type.type_name
         return self._oids[spelt] < _FIRST_USER_TYPE and not spelt.startswith(("reg", "aclitem", "pg_", "record"))
 
-    def copy_out(self, sql: str, label: str, format: str, size: int) -> Generator[bytes, None, None]:
+    def _copy_out(self, sql: str, label: str, format: str, size: int) -> Generator[bytes, None, None]:
         """Whole rows, about `size` bytes at a time. psycopg's own reader takes three times as long a row."""
         wire = self._connection.pgconn
         with self._errors(label):
@@ -221,32 +262,8 @@ def _parsed(data: bytes, columns: pa.Schema) -> list[pa.Array]:
             quoted_strings_can_be_null=False,
         ),
     )
-    return _unhexed([whole(column) for column in table.columns], columns)
+    return unhexed([whole(column) for column in table.columns], columns)
 
 
-class RedshiftSnapshot(_LibpqSnapshot):
-    """It has no COPY TO STDOUT, so rows come through a cursor."""
-
-    dialect = "redshift"
-
-    def _start(self, options: SnapshotOptions) -> None:
-        # READ ONLY refuses queries that Redshift plans with tables of its own. A cursor takes only a SELECT,
-        # and the transaction is never committed.
-        self._begin("BEGIN")
-
-    def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
-        columns = pa.schema(
-            (each.name, TYPES["json"] if each.type.type_name == "super" else arrow_type(each.type.type_name))
-            for each in self.native_columns(sql, label)
-        )
-        return Result(columns, self._batches(sql, label, columns))
-
-    def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array], None, None]:
-        with self._errors(label):
-            cursor = self._connection.cursor()
-            for oid in self._oids.values():
-                cursor.adapters.register_loader(oid, TextLoader)
-            cursor.execute(f"DECLARE towpath_rows CURSOR FOR {sql}".encode())
-            while rows := cursor.execute(f"FETCH {_REDSHIFT_FETCH_ROWS} FROM towpath_rows".encode()).fetchall():
-                yield _unhexed([pa.array(column, pa.string()) for column in zip(*rows, strict=True)], columns)
-            cursor.execute("CLOSE towpath_rows")
+def from_block(block: Any) -> PostgresSource:
+    return PostgresSource(PostgresLogin.of(block), PostgresSnapshot)

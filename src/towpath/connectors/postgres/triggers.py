@@ -1,10 +1,14 @@
 """Whether a PostgreSQL table with triggers or rules did what it was told. Those can skip any row without an error."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from towpath.core.database import Session, TableColumn
+from towpath.core.database import Target
+from towpath.core.session import Guard, Session, number
+from towpath.core.table import Table, TableColumn
 from towpath.errors import DataError, counted
+from towpath.values.names import fold
 from towpath.values.types import TYPES
 
 _REMEDY = "Change or disable it, or load into another table."
@@ -14,12 +18,12 @@ SELECT SUM(pg_stat_get_xact_tuples_inserted(id))::bigint FROM tree"""
 _BEFORE, _KEPT = "pg_temp.towpath_before", "pg_temp.towpath_kept"
 
 
-def interference(table: str, effect: str) -> DataError:
+def _interference(table: str, effect: str) -> DataError:
     return DataError(f"A trigger or rule on {table} {effect}. {_REMEDY}")
 
 
 @dataclass(frozen=True)
-class Upsert:
+class _Upsert:
     """The stage, _s, on its way into the table, _t. A trigger may change a value, but must not hold on to the old."""
 
     session: Session
@@ -28,7 +32,7 @@ class Upsert:
     columns: Sequence[TableColumn]  # those that are updated
 
     def _text(self, row: str, column: TableColumn) -> str:
-        return self.session.comparable(f"{row}.{self.session.quote(column.name)}", column.type)
+        return self.session.sql.comparable(f"{row}.{self.session.sql.quote(column.name)}", column.type)
 
     def _differences(self) -> str:
         """Each of the table's values that is not the one in the stage."""
@@ -57,23 +61,23 @@ class Upsert:
         for place, skipped in session.query(suspects):
             session.query("SAVEPOINT towpath_trial")
             try:
-                rows = self._held_on_to(int(str(place)))
+                rows = self._held_on_to(place)
             except DataError:  # A constraint refused the other value, which the triggers therefore let through.
                 rows = skipped
             session.query("ROLLBACK TO towpath_trial; RELEASE towpath_trial")
             if rows:
-                return self.columns[int(str(place))].name, int(str(rows))
+                return self.columns[place].name, rows
         session.query(f"DROP TABLE {_BEFORE}, {_KEPT}")
         return None
 
-    def _held_on_to(self, place: int) -> object:
+    def _held_on_to(self, place: int) -> int:
         """The old value also stays when a trigger makes it from the one that was sent, as lower() does in a rerun.
 
         Such a column takes another value, and returns to the old one when the stage's is sent again. This counts the
         rows that do not.
         """
         session, column = self.session, self.columns[place]
-        name, table, held = session.quote(column.name), session.table, self._text("_t", column)
+        name, table, held = session.sql.quote(column.name), session.table, self._text("_t", column)
         kept = f"{self.stage} AS _s JOIN {_KEPT} AS _k ON _k.staged = _s.ctid AND _k.place = {place}"
         for value, fault in [(self._another_value(column), "IS NOT DISTINCT"), (f"_s.{name}", "IS DISTINCT")]:
             session.query(f"UPDATE {table} AS _t SET {name} = {value} FROM {kept} WHERE {self.same_key}")
@@ -81,12 +85,12 @@ class Upsert:
                 f"SELECT COUNT(*) FROM {kept} JOIN {table} AS _t ON {self.same_key} WHERE {held} {fault} FROM _k.held"
             )
             if rows:
-                return rows
+                return int(rows)
         return 0
 
     def _another_value(self, column: TableColumn) -> str:
         """NULL where that is possible, and otherwise the value of another row."""
-        name = self.session.quote(column.name)
+        name = self.session.sql.quote(column.name)
         rows = f"FROM {self.session.table} AS _o WHERE _o.{name} IS NOT NULL"
         first = f"(SELECT {self._text('_o', column)} {rows} LIMIT 1)"
         one, other = (
@@ -100,40 +104,68 @@ class Upsert:
         )
 
 
-class TriggerGuard:
-    """It must be made in the load's transaction, before the table is written to."""
-
-    def __init__(self, session: Session, label: str) -> None:
-        self._session = session
-        self._label = label
+class TriggerGuard(Guard):
+    def __init__(self, session: Session, target: Target, table: Table) -> None:
+        self._session, self._label, self._options, self._table = session, target.name, target.options, table
         self._inserted_before = self._inserted()
 
     def _inserted(self) -> int:
         """Child tables count too, since a trigger may pass each row on to one."""
-        return int(str(self._session.query(_INSERTED.format(self._session.literal(self._session.table)))[0][0]))
+        return number(self._session, _INSERTED.format(self._session.sql.literal(self._session.table)))
 
     def refuse_kept(self, deleted: str) -> None:
-        """`deleted` is the condition of a DELETE, in which the table is _t."""
         self._session.refuse(
             f"SELECT COUNT(*) FROM {self._session.table} AS _t WHERE {deleted}",
-            lambda rows: interference(self._label, f"keeps {counted(rows, 'row')} that the load should remove"),
+            lambda rows: _interference(self._label, f"keeps {counted(rows, 'row')} that the load should remove"),
         )
 
-    def refuse_skipped(self, sent: int) -> None:
+    def refuse_skipped(self, sent: Callable[[], int]) -> None:
         """The server's statistics spare a scan, unless they are switched off."""
-        if self._inserted() - self._inserted_before < sent:
+        if self._inserted() - self._inserted_before < (count := sent()):
             self._session.refuse(
-                f"SELECT GREATEST({sent} - COUNT(*), 0) FROM {self._session.table} WHERE age(xmin) <= 0",
-                lambda rows: interference(self._label, f"keeps {counted(rows, 'new row')} out"),
+                f"SELECT GREATEST({count} - COUNT(*), 0) FROM {self._session.table} WHERE age(xmin) <= 0",
+                lambda rows: _interference(self._label, f"keeps {counted(rows, 'new row')} out"),
             )
 
-    def refuse_unmerged(self, upsert: Upsert, present: str) -> None:
-        """Each row of the stage, _s, that has its key `present` must now be in the table, rid of its old values."""
+    @contextmanager
+    def watching_upsert(
+        self, stage: str, same_key: str, key: Sequence[str], updated: Sequence[TableColumn]
+    ) -> Iterator[None]:
+        upsert = _Upsert(self._session, stage, same_key, updated)
+        upsert.remember_differences()
+        yield
+        present = " AND ".join(f"_s.{name} IS NOT NULL" for name in key)
         self._session.refuse(
             f"SELECT COUNT(*) FROM {upsert.stage} AS _s WHERE {present} "
             f"AND NOT EXISTS (SELECT FROM {self._session.table} AS _t WHERE {upsert.same_key})",
-            lambda rows: interference(self._label, f"keeps {counted(rows, 'new row')} out"),
+            lambda rows: _interference(self._label, f"keeps {counted(rows, 'new row')} out"),
         )
         if kept := upsert.first_kept():
             column, rows = kept
-            raise interference(self._label, f"keeps `{column}` from taking its new value in {counted(rows, 'row')}")
+            raise _interference(self._label, f"keeps `{column}` from taking its new value in {counted(rows, 'row')}")
+
+    def try_out(self) -> None:
+        """A constraint may refuse the trial, which then shows nothing."""
+        session, table, mode = self._session, self._session.table, self._options.mode
+        one = f"(tableoid, ctid) IN (SELECT tableoid, ctid FROM {table} LIMIT 1)"
+        key = list(map(fold, self._options.key))
+        free = [each for each in self._table.columns if not (each.required or each.generated or fold(each.name) in key)]
+        names = [session.sql.quote(each.name) for each in free]
+        if mode == "replace":
+            statement, count = f"DELETE FROM {table} WHERE {one}", f"SELECT COUNT(*) FROM {table}"
+            effect = "keeps rows that a load should remove"
+        elif mode == "merge" and names:
+            values = f"num_nonnulls({', '.join(names[:100])})"  # the most arguments that a function takes
+            one = one.replace(" LIMIT 1", f" WHERE {values} > 0 LIMIT 1")
+            statement = f"UPDATE {table} SET {', '.join(f'{name} = NULL' for name in names)} WHERE {one}"
+            count = f"SELECT SUM(hashtext(CAST(_t AS text))) FROM {table} AS _t WHERE {values} > 0"
+            effect = "keeps rows from being updated"
+        else:
+            return
+        ((before,),) = session.query(count)
+        try:
+            session.query(statement)
+        except DataError:
+            return
+        if before and session.query(count) == [(before,)]:
+            raise _interference(self._label, effect)

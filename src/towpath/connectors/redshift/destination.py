@@ -3,7 +3,7 @@
 import json
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,7 +18,10 @@ from towpath.connectors.postgres.libpq_session import LibpqSession
 from towpath.connectors.postgres.login import PostgresLogin
 from towpath.connectors.postgres.types import arrow_type, longer_than, size, sql_type, unsized
 from towpath.connectors.s3.store import S3Store
-from towpath.core.database import LEFTOVER_SECONDS, ForeignKey, TableColumn, Target, refuse_other_count, usual_column
+from towpath.core.database import Database, Target
+from towpath.core.dialect import Dialect
+from towpath.core.session import LEFTOVER_SECONDS, refuse_other_count
+from towpath.core.table import ForeignKey, TableColumn, usual_column
 from towpath.errors import TowpathError
 from towpath.formats.parquet_writer import parquet_writer
 from towpath.values.arrays import Numbers, flags, plain, whole
@@ -38,12 +41,36 @@ _FROM_STAGED = {
 }
 
 
-@dataclass(frozen=True)
-class Redshift:
-    login: PostgresLogin
-    staging: S3Store
-    iam_role: str
-    dialect = "redshift"
+class RedshiftDialect(Dialect):
+    name = "redshift"
+    now = "GETDATE()"  # CURRENT_TIMESTAMP runs on the leader alone, so not in a statement that reads a table
+
+    def column_type(self, type: pa.DataType) -> str:
+        if type == TYPES["bytes"]:
+            return f"binary varying({MOST_BYTES // 2})"
+        spelt = sql_type(type)
+        return _TEXT if spelt in ("text", "jsonb") or pa.types.is_decimal256(type) else spelt
+
+    def literal(self, text: str) -> str:
+        return literal(text.replace("\\", "\\\\"))
+
+    def comparable(self, value: str, type: pa.DataType) -> str:
+        if is_native(type) and type.type_name == "super":
+            return f"JSON_SERIALIZE({value})"
+        return f"({value} || '.')" if type == TYPES["string"] else value  # or trailing spaces would not count
+
+    def delete_where(self, table: str, condition: Callable[[str], str]) -> str:
+        """Its DELETE takes no alias."""
+        return f"DELETE FROM {table} WHERE {condition(table)}"
+
+
+class Redshift(Database):
+    dialect = RedshiftDialect()
+    holds_nul = False
+
+    def __init__(self, block: Any) -> None:
+        self.login = PostgresLogin.of(block.connector, "Redshift")
+        self.staging, self.iam_role = S3Store.of(block.staging), block.iam_role
 
     @contextmanager
     def session(self, target: Target, *, writing: bool = True) -> Iterator["RedshiftSession"]:
@@ -60,25 +87,11 @@ class _Upload:
 
 
 class RedshiftSession(LibpqSession):
-    """It clears a table with DELETE, because TRUNCATE commits."""
-
-    dialect = "redshift"
-    now = "GETDATE()"  # CURRENT_TIMESTAMP runs on the leader alone, so not in a statement that reads a table
-
     def __init__(self, warehouse: Redshift, connection: psycopg.Connection[Any], target: Target) -> None:
         self._warehouse = warehouse
         self._upload: _Upload | None = None
         self._keys: list[str] = []
-        super().__init__(warehouse.login, connection, replace(target, name=target.name.lower()))
-
-    def literal(self, text: str) -> str:
-        return literal(text.replace("\\", "\\\\"))
-
-    def _sql_type(self, type: pa.DataType) -> str:
-        if type == TYPES["bytes"]:
-            return f"binary varying({MOST_BYTES // 2})"
-        spelt = sql_type(type)
-        return _TEXT if spelt in ("text", "jsonb") or pa.types.is_decimal256(type) else spelt
+        super().__init__(warehouse.dialect, warehouse.login, connection, replace(target, name=target.name.lower()))
 
     def _column(self, name: str, spelt: str) -> TableColumn:
         type = arrow_type(spelt)
@@ -105,12 +118,7 @@ class RedshiftSession(LibpqSession):
         ]
 
     def new_column(self, name: str, type: pa.DataType) -> TableColumn:
-        return self._column(name, self._sql_type(usual_column(name, type).type))
-
-    def comparable(self, sql: str, type: pa.DataType) -> str:
-        if is_native(type) and type.type_name == "super":
-            return f"JSON_SERIALIZE({sql})"
-        return f"({sql} || '.')" if type == TYPES["string"] else sql  # or trailing spaces would not count
+        return self._column(name, self.sql.column_type(usual_column(name, type).type))
 
     def _references(self, table: int) -> list[ForeignKey]:
         """Redshift enforces none, and nothing cascades."""
@@ -123,13 +131,13 @@ class RedshiftSession(LibpqSession):
     def begin(self) -> None:
         if not self._relation(STATE_SCHEMA, "turn"):
             self.create_schema(STATE_SCHEMA)
-            self.execute(f"CREATE TABLE IF NOT EXISTS {self.state('turn')} (unused integer)")
+            self.execute(f"CREATE TABLE IF NOT EXISTS {self.state_table('turn')} (unused integer)")
         self._begin("BEGIN")
 
     def lock(self) -> None:
         # All loads take turns, and before their snapshot is taken. Side by side, their inserts into the record
         # would abort each other under serializable isolation, and both go through under snapshot isolation.
-        self.execute(f"LOCK {self.state('turn')}")
+        self.execute(f"LOCK {self.state_table('turn')}")
 
     def write(self, table: str, rows: pa.Table) -> None:
         if self._upload and (self._upload.table, self._upload.columns) != (table, rows.schema):
@@ -157,18 +165,18 @@ class RedshiftSession(LibpqSession):
         with self._warehouse.staging.writing(key := self._new_key("manifest")) as file:
             file.write(json.dumps({"entries": files}).encode())
         manifest = self._warehouse.staging.root + key
-        stage, role = self.scratch(_staged(upload.columns.empty_table()).schema), self._warehouse.iam_role
+        stage, role = self.create_stage(_staged(upload.columns.empty_table()).schema), self._warehouse.iam_role
         self.execute(
-            f"COPY {stage} FROM {self.literal(manifest)} IAM_ROLE {role if role == 'default' else self.literal(role)} "
+            f"COPY {stage} FROM {self.sql.literal(manifest)} IAM_ROLE {role if role == 'default' else self.sql.literal(role)} "
             "FORMAT AS PARQUET MANIFEST"
         )
         refuse_other_count(self, stage, upload.rows)
-        names = [self.quote(name) for name in upload.columns.names]
+        names = [self.sql.quote(name) for name in upload.columns.names]
         values = [self._unstaged(name, type) for name, type in zip(names, upload.columns.types, strict=True)]
         self.execute(f"INSERT INTO {upload.table} ({', '.join(names)}) SELECT {', '.join(values)} FROM {stage}")
 
     def _unstaged(self, name: str, type: pa.DataType) -> str:
-        spelt = self._sql_type(type)
+        spelt = self.sql.column_type(type)
         is_cast = is_native(type) and not spelt.startswith("character")
         return _FROM_STAGED.get(unsized(spelt), f"CAST({{}} AS {spelt})" if is_cast else "{}").format(name)
 

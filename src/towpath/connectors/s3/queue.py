@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 from towpath.connectors.s3.errors import aws_errors
+from towpath.connectors.s3.events import objects_in
+from towpath.core.store import Message, Store, StoredObject
 from towpath.errors import DataError, TowpathError, TransientError, counted
 
 ROUND_MESSAGES = 1_000
@@ -18,19 +19,13 @@ _BATCH = 10
 _DEPTH = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
 
 
-@dataclass(frozen=True)
-class Message:
-    id: str
-    body: str
-
-
 class SqsQueue:
-    def __init__(self, client: Any, queue: str) -> None:
-        """`queue` is a name or a URL."""
-        self._client = client
+    def __init__(self, block: Any) -> None:
+        queue = block.queue  # a name or a URL
         self.name = queue.rpartition("/")[2]
         self._held: dict[str, str] = {}  # each message's latest receipt
         with aws_errors(f"Opening the queue {self.name}"):
+            self._client = client = block.credentials.get_client("sqs")
             self._url = queue if "://" in queue else client.get_queue_url(QueueName=queue)["QueueUrl"]
             self._settings = client.get_queue_attributes(QueueUrl=self._url, AttributeNames=["All"])["Attributes"]
         # No longer than ten minutes, or a killed run's messages would wait for hours.
@@ -77,6 +72,9 @@ class SqsQueue:
             if not batch or (len(batch) < _BATCH and time.monotonic() > deadline):
                 break
         return found
+
+    def uploads_in(self, message: Message, store: Store) -> Iterator[StoredObject]:
+        return objects_in(message, store)
 
     def delete(self, messages: Sequence[Message]) -> None:
         if failed := self._in_batches("delete_message", {each.id: self._held[each.id] for each in messages}):

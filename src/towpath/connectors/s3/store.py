@@ -5,19 +5,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from towpath.connectors.s3.errors import aws_errors
-from towpath.core.store import StoredObject
+from towpath.core.store import Store, StoredObject
 from towpath.errors import StalePlanError
 
 
-class S3Store:
+class S3Store(Store):
     def __init__(self, client: Any, bucket: str, folder: str = "") -> None:
         self._client = client
         self._bucket = bucket
         self._folder = f"{folder.strip('/')}/".lstrip("/")
         self.root = f"s3://{bucket}/{self._folder}"
+
+    @classmethod
+    def of(cls, block: Any) -> Self:
+        with aws_errors(f"Signing in for the bucket {block.bucket_name}"):
+            return cls(block.credentials.get_client("s3"), block.bucket_name, block.bucket_folder)
 
     def list(self, prefix: str) -> Iterator[StoredObject]:
         with aws_errors(f"Listing {self.root}{prefix}"):

@@ -16,6 +16,7 @@ import pyarrow as pa
 import sqlalchemy
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError, SQLAlchemyError
 
+from towpath.connectors.sqlalchemy.url import url_of
 from towpath.core.identity import SourceId
 from towpath.core.snapshot import Bound, Result, Snapshot, SnapshotOptions
 from towpath.errors import ConfigError, DataError, TransientError
@@ -162,3 +163,7 @@ def _array(values: Sequence[Any]) -> pa.Array:
     if bytes in kinds:
         return pa.array([each if each is None or type(each) is bytes else str(each).encode() for each in values])
     return spelt(str)
+
+
+def from_block(block: Any) -> SqlAlchemySource:
+    return SqlAlchemySource(url_of(block), block.connect_args or {})

@@ -6,16 +6,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
-from towpath.core.database import Target
+from towpath.core.state import Loaded, LoadState
 from towpath.core.store import Fetched, Store, StoredObject
 from towpath.errors import DataError, counted, listed
 from towpath.formats.layout import Reading
 from towpath.formats.parser import Parser
 from towpath.sources.files.bundles import as_loaded, each_fetched
 from towpath.sources.files.changes import current_objects, known_objects
-from towpath.writing.state_tables import Loaded, LoadState
+from towpath.writing.destination import Destination
 
 Repeats = dict[StoredObject, Loaded]  # each copy, with its original
 # What browsers and file managers add to the name of a copy.
@@ -101,24 +100,23 @@ class _Originals:
 @dataclass(frozen=True)
 class Copies:
     store: Store
-    target: Target
+    destination: Destination
     on_duplicate: str
-    record: LoadState
+    state: LoadState
     reading: Reading
-    scratch: Path
     keys: frozenset[str]  # of all the files that are there now
     _read: dict[str, Loaded] = field(default_factory=dict)  # by key, the files whose digests were needed
 
     @cached_property
     def loaded(self) -> list[Loaded]:
-        """Every content on record, in the order of loading."""
-        current = current_objects(self.record)
-        return [each for each in self.record.history if each.uri in current or each.overwritten]
+        """Every content on state, in the order of loading."""
+        current = current_objects(self.state)
+        return [each for each in self.state.history if each.uri in current or each.overwritten]
 
     def among(self, new: Sequence[StoredObject], loaded: Sequence[Loaded]) -> Repeats:
         """The new or changed files that would do harm by repeating a loaded one, or each other."""
-        is_merge = bool(self.target.destination.key)
-        if self.on_duplicate == "append" or (is_merge and self.target.options.order_by):
+        is_merge = bool(self.destination.options.key)
+        if self.on_duplicate == "append" or (is_merge and self.destination.options.order_by):
             return {}
         repeats = self._find(new, loaded)
         if is_merge and self.on_duplicate == "fail":
@@ -140,9 +138,9 @@ class Copies:
         """A note that names them. Raises DataError unless they are to be skipped."""
         pairs = [f"{each.key} repeats {first.uri.removeprefix(self.store.root)}" for each, first in repeats.items()]
         if pairs and self.on_duplicate == "fail":
-            harm = "bring old values back to" if self.target.destination.key else "double rows in"
+            harm = "bring old values back to" if self.destination.options.key else "double rows in"
             raise DataError(
-                f"{listed(pairs, 3)}, in name and bytes, so loading it could {harm} {self.target.name}. "
+                f"{listed(pairs, 3)}, in name and bytes, so loading it could {harm} {self.destination.name}. "
                 "If it was moved or copied, take it out of `source.path` or set `source.on_duplicate: skip`. "
                 "If it is really a new delivery, set `source.on_duplicate: append`."
             )
@@ -150,8 +148,8 @@ class Copies:
 
     def still_at_hand(self, found: Sequence[StoredObject]) -> set[str]:
         """The URIs of the loaded files that can be read again, where they were or where they have been moved to."""
-        uris = {each.uri for each in known_objects(self.store, self.record, found).values()}
-        gone = [each for each in current_objects(self.record).values() if each.digest and each.uri not in uris]
+        uris = {each.uri for each in known_objects(self.store, self.state, found).values()}
+        gone = [each for each in current_objects(self.state).values() if each.digest and each.uri not in uris]
         moved = {original.digest for original in self._find(found, gone).values()} if gone else set()
         return uris | {each.uri for each in gone if each.digest in moved}
 
@@ -161,7 +159,7 @@ class Copies:
         Names give the order within a folder, or a series of numbered folders. Between others the record does.
         """
         places: dict[str, tuple[int, str]] = {}  # by URI: its turn, and its name at the time
-        originals = _Originals([], self.target.destination.mode, self.keys)
+        originals = _Originals([], self.destination.options.mode, self.keys)
         for turn, file in enumerate(self.loaded):
             original = originals.of(file)
             if original and original.version == file.version and self.on_duplicate != "append":  # it was skipped
@@ -169,7 +167,7 @@ class Copies:
             else:
                 places[file.uri] = turn, file.name
             originals.add(file)
-        known = known_objects(self.store, self.record, found)
+        known = known_objects(self.store, self.state, found)
         moved = self._find([each for each in found if each.key not in known], self.loaded)
 
         def place(each: StoredObject) -> tuple[int, str]:
@@ -192,15 +190,15 @@ class Copies:
         suspects = sorted(_suspects(new, loaded), key=lambda each: (_archive_words(each.key), len(each.key), each.key))
         if not suspects:
             return {}
-        known, read = known_objects(self.store, self.record, suspects), self._read
+        known, read = known_objects(self.store, self.state, suspects), self._read
         read |= {
             each.key: replace(known[each.key], version=0)
             for each in suspects
             if each.key in known and known[each.key].stamp == each.version
         }
-        for file in each_fetched(self.store, [each for each in suspects if each.key not in read], self.scratch):
+        for file in each_fetched(self.store, [each for each in suspects if each.key not in read]):
             read[file.listed.key] = as_loaded(self.store, file)
-        originals, repeats = _Originals(loaded, self.target.destination.mode, self.keys), {}
+        originals, repeats = _Originals(loaded, self.destination.options.mode, self.keys), {}
         for each in suspects:
             if original := originals.of(read[each.key]):
                 repeats[each] = original
@@ -228,13 +226,13 @@ class Copies:
     def _with_rows(self, repeats: Repeats) -> Repeats:
         """Files that hold just a header are all alike."""
         samples = {original.digest: each for each, original in repeats.items()}
-        fetched = each_fetched(self.store, list(samples.values()), self.scratch)
+        fetched = each_fetched(self.store, list(samples.values()))
         with_rows = {file.digest for file in fetched if self._has_rows(file)}
         return {each: original for each, original in repeats.items() if original.digest in with_rows}
 
     def _has_rows(self, file: Fetched) -> bool:
-        with closing(Parser(self.reading, sample=True).parts([file])) as parts:
-            return any(part.read for part in parts)
+        with closing(Parser(self.reading, sample=True).batches([file])) as batches:
+            return any(batch.read for batch in batches)
 
 
 def _suspects(new: Sequence[StoredObject], loaded: Sequence[Loaded]) -> set[StoredObject]:

@@ -1,18 +1,19 @@
 """Files that may still be being written: those that have nothing in them yet, and those that changed a moment ago."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from towpath.config.spans import span
+from towpath.core.state import Loaded
 from towpath.core.store import Store, StoredObject
 from towpath.errors import DataError, listed
 from towpath.formats.csv_header import find_start
 from towpath.formats.layout import Reading
 from towpath.formats.streams import FileError, utf8_blocks
 from towpath.sources.files.bundles import each_fetched
-from towpath.writing.state_tables import Loaded
 
 _MOST_WAITS = 3
 # The largest files that are read an extra time, to see whether they are blank.
@@ -22,7 +23,7 @@ _SHRUNK_BLANK_BYTES = 2**20
 
 def min_age_of(given: str | None, store: Store, *, is_scheduled: bool) -> str | None:
     """A bucket shows an object only once it is whole, and whoever starts a run knows that the files are there."""
-    return given or ("1m" if is_scheduled and store.root.startswith("file:") else None)
+    return given or ("1m" if is_scheduled and store.writes_in_place else None)
 
 
 def _young(found: Sequence[StoredObject], known: Mapping[str, Loaded], min_age: str | None) -> dict[str, float]:
@@ -43,7 +44,6 @@ def blank_as_empty(
     known: Mapping[str, Loaded],
     reading: Reading,
     min_age: str | None,
-    scratch: Path,
 ) -> list[StoredObject]:
     """The listing, with a size of 0 for each text file that lacks even a header, such as a BOM or an empty gzip."""
 
@@ -58,7 +58,7 @@ def blank_as_empty(
     doubtful, _ = finished(list(filter(is_doubtful, found)), known, min_age)
     blank = {
         key
-        for file in each_fetched(store, doubtful, scratch)
+        for file in each_fetched(store, doubtful)
         if ((key := file.listed.key) not in known or known[key].digest != file.digest) and _is_blank(file.path, reading)
     }
     return [replace(each, size=0) if each.key in blank else each for each in found]
@@ -95,14 +95,13 @@ def once_settled(
     listing: Callable[[], list[StoredObject] | None],
     known: Callable[[Sequence[StoredObject]], Mapping[str, Loaded]],
     min_age: str | None,
-    tell: Callable[[str], None],
 ) -> list[StoredObject] | None:
     """The listing, once no file in it is young. It is for a load that needs every file."""
     for waits in range(_MOST_WAITS + 1):
         if not (found := listing()) or not (young := _young(found, known(found), min_age)):
             return found
         if waits < _MOST_WAITS:
-            tell(f"Waiting until {listed(young, 3)} has been unchanged for {min_age}.")
+            logging.getLogger("towpath").info("Waiting until %s has been unchanged for %s.", listed(young, 3), min_age)
             # No longer than that, whatever the store's clock says.
             time.sleep(min(max(young.values()), span(min_age or "0s").total_seconds()))
     raise DataError(

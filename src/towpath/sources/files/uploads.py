@@ -1,66 +1,106 @@
-"""Which of the uploads that are bound for one table must be loaded."""
+"""The uploads that one route of a `route-files` pipeline sends to one table."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from dataclasses import replace
+from itertools import islice
+from typing import Any
 
-from towpath.config.route_files import UploadSourceOptions
-from towpath.core.store import Store, StoredObject, current
+from towpath.config.route_files import RouteFiles
+from towpath.config.routing import RouteMatch, Router
+from towpath.core.batch import Batch
+from towpath.core.connector import Adapters
+from towpath.core.state import LoadState, Plan, RunInfo
+from towpath.core.store import StoredObject, current, matching
 from towpath.errors import DataError
-from towpath.sources.files.bundles import DOWNLOADS, Plan
-from towpath.sources.files.changes import Additions, changed_after_append, known_objects
-from towpath.sources.files.unfinished import finished, min_age_of
+from towpath.sources.base import Source
+from towpath.sources.files.arrivals import Arrivals
+from towpath.sources.files.base import MOST_SAMPLED, StoreSource
+from towpath.sources.files.bundles import DOWNLOADS
+from towpath.sources.files.changes import changed_after_append, known_objects
+from towpath.sources.files.unfinished import finished
 from towpath.sources.refresh import refuse_losses
-from towpath.writing.state_tables import LoadState
-from towpath.writing.table_writer import Load
+from towpath.writing.history import stamps_of
 
 
-class UploadPlanner:
+class UploadSource(StoreSource):
     """An event may be old or repeated, so it counts as a hint: what is loaded is what the store holds now."""
 
-    def __init__(self, store: Store, load: Load, objects: Sequence[StoredObject], source: UploadSourceOptions) -> None:
-        self._store = store
-        self._load = load
-        self._objects = objects
-        self._on_changed = source.on_changed
-        self._min_age = min_age_of(source.min_age, store, is_scheduled=load.origin.is_scheduled)
-        self._is_first_plan = True
-        self.faults: dict[str, DataError] = {}  # by key
+    judges_each_file = True
+    pipeline: RouteFiles
 
-    def plan(self, scratch: Path, *, needs_table: bool) -> Plan:
-        store, load, refreshing = self._store, self._load, self._load.origin.full_refresh
-        is_whole = refreshing or store.root.startswith("file:")
-        record = load.read_record(None if is_whole else {store.root + each.key for each in self._objects})
-        if record.own:
-            return Plan(record, outcome=load.outcome(record.own))
+    def __init__(
+        self, pipeline: RouteFiles, run: RunInfo, adapters: Adapters, match: RouteMatch, uploads: Sequence[StoredObject]
+    ) -> None:
+        self._match, self._route = match, pipeline.routes[match.route]
+        self.uploads = self.objects = uploads
+        self.heading = f"To {match.table}, by route {match.route + 1}:"
+        self.faults: dict[str, DataError] = {}  # by key
+        self._is_first_plan = True
+        # A run loads a table many times, and must never take one of its commits for another.
+        round = hashlib.sha256(repr([run.round, [(each.key, each.version) for each in uploads]]).encode())
+        super().__init__(pipeline, replace(run, round=round.hexdigest()), adapters, self._route, dict(match.groups))
+
+    def of(self, uploads: Sequence[StoredObject]) -> "UploadSource":
+        return UploadSource(self.pipeline, self.run, self.adapters, self._match, uploads)
+
+    @classmethod
+    def each(cls, pipeline: Any, run: RunInfo, adapters: Adapters) -> Iterator[Source]:
+        store, arrivals = adapters.store(pipeline.source.store), Arrivals(Router(pipeline.routes))
+        if not (found := matching(store, pipeline.source.path)):
+            raise DataError(f"No file matches {store.root}{pipeline.source.path}.")
+        arrivals.add(found)
+        for match, uploads in islice(arrivals.routed.items(), MOST_SAMPLED):
+            yield cls(pipeline, run, adapters, match, uploads)
+        for fault in arrivals.faults.values():
+            raise fault
+
+    def sample(self) -> Generator[tuple[Batch, bool], None, None]:
+        return self._sample_of(self.uploads)
+
+    def feeder(self) -> tuple[str, list[str]]:
+        route, origin = self._route, self.assets
+        if sum(each.destination.table == route.destination.table for each in self.pipeline.routes) > 1:
+            origin.append(route.match)
+        return f"{self.run.pipeline} {route.match}", origin
+
+    def plan(self) -> Plan:
+        store, refreshing = self.store, self.run.full_refresh
+        state = self.table.state(
+            None if refreshing or store.is_local else {store.root + each.key for each in self.uploads}
+        )
+        if state.own:
+            return self._ending(state)
         self.faults = {}
-        if needs_table and not record.table:
-            for each in self._objects:
+        if not (self.columns or state.table):
+            for each in self.uploads:
                 self.faults[each.key] = DataError(
-                    f"{each.key} is bound for {load.target.name}, which does not exist. "
-                    "Create the table, or give its route `columns`."
+                    f"{each.key} is bound for {self}, which does not exist. Create the table, or give its route `columns`."
                 )
-            return Plan(record, outcome=load.outcome())
-        found = self._as_they_are_now(record)
+            return self._ending(state)
+        found = self._as_they_are_now(state)
         if refreshing:
-            found, notes = finished(found, known_objects(store, record, found), self._min_age)
-            refuse_losses(load, record, {each.uri for each in known_objects(store, record, found).values()})
-            return Plan(record, found, notes=notes)
-        additions = Additions(store, load, record, found, self._on_changed, self._min_age, scratch)
-        self.faults |= {key: changed_after_append([key], load.target.name) for key in additions.refused}
-        return additions.plan
+            found, notes = finished(found, known_objects(store, state, found), self._min_age)
+            self._refuse_losses(state, found)
+            return self._loading(state, found, notes)
+        new, refused, notes = self._additions(state, found)
+        self.faults |= {key: changed_after_append([key], self.table.name) for key in refused}
+        return self._loading(state, new, notes) if new else self._ending(state, notes)
 
     def try_refresh(self) -> None:
-        """Raises DataError if a full refresh from a listing of these uploads would be refused."""
-        record = self._load.read_record()
-        found = [each for each in self._objects if each.size]
-        refuse_losses(self._load, record, {each.uri for each in known_objects(self._store, record, found).values()})
+        if self.pipeline.source.queue:
+            raise DataError("A queue cannot give back what was loaded.")
+        self._refuse_losses(self.table.state(), [each for each in self.uploads if each.size])
 
-    def _as_they_are_now(self, record: LoadState) -> list[StoredObject]:
+    def _refuse_losses(self, state: LoadState, found: Sequence[StoredObject]) -> None:
+        refuse_losses(self.table, state, {each.uri for each in known_objects(self.store, state, found).values()})
+
+    def _as_they_are_now(self, state: LoadState) -> list[StoredObject]:
         """A new key is taken at its word, which the pinned read then tests. If that fails, all are looked up."""
-        known = known_objects(self._store, record, self._objects)
+        known = known_objects(self.store, state, self.uploads)
         versions: dict[str, dict[str, StoredObject]] = {}
-        for each in self._objects:
+        for each in self.uploads:
             versions.setdefault(each.key, {})[each.version] = each
         doubtful = [
             key
@@ -71,7 +111,7 @@ class UploadPlanner:
         self._is_first_plan = False
         found = {key: next(iter(named.values())) for key, named in sorted(versions.items())}
         with ThreadPoolExecutor(DOWNLOADS) as pool:
-            for key, now in zip(doubtful, pool.map(lambda key: current(self._store, key), doubtful), strict=True):
+            for key, now in zip(doubtful, pool.map(lambda key: current(self.store, key), doubtful), strict=True):
                 filled = {version for version, each in versions[key].items() if each.size}
                 if fault := self._lost(key, filled - {now.version if now else None}, exists=bool(now)):
                     self.faults[key] = fault
@@ -83,8 +123,8 @@ class UploadPlanner:
 
     def _lost(self, key: str, gone: set[str], *, exists: bool) -> DataError | None:
         """An overwritten version is no loss, unless each version's rows were to be appended."""
-        keeps_every_version = self._load.target.options.mode == "append" and self._on_changed == "append"
-        if not gone or (exists and not keeps_every_version) or gone <= self._load.stamps_of(self._store.root + key):
+        keeps_every_version = self.table.options.mode == "append" and self.pipeline.source.on_changed == "append"
+        if not gone or (exists and not keeps_every_version) or gone <= stamps_of(self.table, self.store.root + key):
             return None
         fate = "overwritten" if exists else "removed"
         return DataError(f"{key} was {fate} before it could be loaded. Upload it again, or delete its message.")

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,8 +19,8 @@ from towpath.core.identity import digest
 from towpath.core.snapshot import Bound, Snapshot
 from towpath.core.transactions import OpenTransactions
 from towpath.errors import DataError, StalePlanError, nearest
-from towpath.sources.query.catalog import relations_of
-from towpath.sources.query.rows import parts_of
+from towpath.sources.query.query_tree import QueryTree
+from towpath.sources.query.rows import batches_of
 from towpath.values.names import fold
 from towpath.values.types import is_number, type_name
 
@@ -65,10 +66,13 @@ class Cursor:
                 f"`source.look_back` must be such as {example}, since the cursor `{name}` is a {self._kind}."
             )
         self.notes: list[str] = []
-        self._plan, relations = plan, relations_of(snapshot, sql, label)
+        self._plan, relations = (
+            plan,
+            snapshot.relations(sql, label, lambda text: QueryTree(text, snapshot.dialect).tables),
+        )
         definitions = [*snapshot.definitions(sql, label, columns), *relations.definitions]
         fresh = _Position(plan.shape, digest(sorted(map(str, definitions))), partitions=relations.partitions)
-        if relations.read_clock(sql, snapshot.dialect, name, plan.is_used):
+        if _read_clock(relations.views, sql, snapshot.dialect, name, plan.is_used):
             plan = replace(plan, reads_clock=True)
         last = self._saved(plan, fresh)
         highest = self._highest(last)
@@ -157,8 +161,8 @@ class Cursor:
         return f"SELECT * FROM {self._rows} WHERE {recent}"
 
     def _one(self, sql: str) -> object:
-        (part,) = parts_of(self._snapshot.read(sql, self._label), self._label)
-        return part.rows[0][0].as_py()
+        (batch,) = batches_of(self._snapshot.read(sql, self._label), self._label)
+        return batch.rows[0][0].as_py()
 
     def _value(self, text: str) -> Any:
         if self._kind == "number":
@@ -175,6 +179,16 @@ class Cursor:
         with suppress(OverflowError):  # before the year 1
             return moment - (dt.timedelta(math.ceil(back / dt.timedelta(1))) if self._kind == "date" else back)
         return None
+
+
+def _read_clock(views: list[str], sql: str, dialect: str, cursor: str, is_used: Callable[[str], bool]) -> bool:
+    """Ask `QueryTree.reads_clock` of the views behind `sql`. Their columns may be used there or by one another."""
+
+    def reads_clock(view: str) -> bool:
+        words = set(re.findall(r"\w+", fold(" ".join([sql, *(each for each in views if each != view)]))))
+        return QueryTree(view, dialect, lambda name: name in words or is_used(name)).reads_clock(cursor)
+
+    return any(map(reads_clock, views))
 
 
 def _kind(column: pa.Field, label: str) -> str:

@@ -1,4 +1,4 @@
-"""A query's result as parts."""
+"""A query's result as batches."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towpath.config.filters import Filter, columns_after, examines, leading_projection
-from towpath.core.batch import Batch, batch_sizes
+from towpath.core.batch import Batch, Place, batch_sizes
 from towpath.core.snapshot import Result
 from towpath.errors import DataError
 from towpath.util.channel import in_order
@@ -34,8 +34,8 @@ def chosen(columns: pa.Schema, filters: Sequence[Filter], label: str) -> list[st
         raise DataError(f"{label}: {error}") from None
 
 
-def parts_of(result: Result, label: str, filters: Sequence[Filter] = ()) -> Generator[Batch, None, None]:
-    """The last part may have no rows."""
+def batches_of(result: Result, label: str, filters: Sequence[Filter] = ()) -> Generator[Batch, None, None]:
+    """The last batch may have no rows."""
     with closing(result.batches):
         fields = [result.columns.field(name) for name in chosen(result.columns, filters, label)]
         # As text, such a number would be compared as text.
@@ -46,20 +46,20 @@ def parts_of(result: Result, label: str, filters: Sequence[Filter] = ()) -> Gene
         sizes = batch_sizes(filters)
         pile: list[pa.RecordBatch] = []
         room, first = next(sizes), 0
-        for batch in _typed_batches(result, schema, label):
+        for chunk in _typed_batches(result, schema, label):
             if room <= 0:
-                yield (part := _part(pile, schema, first, label, last=False))
-                pile, room, first = [], next(sizes), first + part.read
-            pile.append(batch)
-            room -= batch.nbytes
-    yield _part(pile, schema, first, label, last=True)
+                yield (batch := _batch(pile, schema, first, label, last=False))
+                pile, room, first = [], next(sizes), first + batch.read
+            pile.append(chunk)
+            room -= chunk.nbytes
+    yield _batch(pile, schema, first, label, last=True)
 
 
-def _place(label: str, row: int | None) -> str:
-    return label if row is None else f"{label}, row {row + 1}"
+def _place(label: str, row: int | None) -> Place:
+    return Place(label if row is None else f"{label}, row {row + 1}")
 
 
-def _part(pile: list[pa.RecordBatch], schema: pa.Schema, first: int, label: str, *, last: bool) -> Batch:
+def _batch(pile: list[pa.RecordBatch], schema: pa.Schema, first: int, label: str, *, last: bool) -> Batch:
     rows = pa.Table.from_batches(pile, schema)
     return Batch(rows, np.arange(first, first + len(rows)), partial(_place, label), last=last)
 
@@ -85,9 +85,10 @@ def _typed_batch(
         if len(misfits := np.union1d(misfits, beyond_calendar(values))):
             is_dated = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
             why = "; infinity, zero dates and years outside 1 to 9999 do not" * is_dated
-            raise DataError(
-                f"{_place(label, first + int(misfits[0]))}, column `{column.name}`: the value does not fit "
-                f"{type_name(column.type)} exactly{why}. Cast it, or make it NULL, in `source.query`."
+            raise _place(label, first + int(misfits[0])).error(
+                ": the value does not fit "
+                f"{type_name(column.type)} exactly{why}. Cast it, or make it NULL, in `source.query`.",
+                column=column.name,
             )
         columns.append(values)
     return pa.record_batch(columns, schema)

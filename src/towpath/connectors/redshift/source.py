@@ -1,0 +1,51 @@
+"""Redshift as a source."""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+import pyarrow as pa
+from psycopg.types.string import TextLoader
+
+from towpath.connectors.postgres.login import PostgresLogin
+from towpath.connectors.postgres.source import LibpqSnapshot, PostgresSource, unhexed
+from towpath.connectors.postgres.types import arrow_type
+from towpath.core.snapshot import Result, SnapshotOptions
+from towpath.values.types import TYPES
+
+_FETCH_ROWS = 1_000  # the most that a cluster of one node gives
+
+
+class RedshiftSnapshot(LibpqSnapshot):
+    """It has no COPY TO STDOUT, so rows come through a cursor."""
+
+    dialect = "redshift"
+
+    def _start(self, options: SnapshotOptions) -> None:
+        # READ ONLY refuses queries that Redshift plans with tables of its own. A cursor takes only a SELECT,
+        # and the transaction is never committed.
+        self._begin("BEGIN")
+
+    def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
+        columns = pa.schema(
+            (each.name, TYPES["json"] if each.type.type_name == "super" else arrow_type(each.type.type_name))
+            for each in self.native_columns(sql, label)
+        )
+        return Result(columns, self._batches(sql, label, columns))
+
+    def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array], None, None]:
+        with self._errors(label):
+            cursor = self._connection.cursor()
+            for oid in self._oids.values():
+                cursor.adapters.register_loader(oid, TextLoader)
+            cursor.execute(f"DECLARE towpath_rows CURSOR FOR {sql}".encode())
+            while rows := cursor.execute(f"FETCH {_FETCH_ROWS} FROM towpath_rows".encode()).fetchall():
+                yield unhexed([pa.array(column, pa.string()) for column in zip(*rows, strict=True)], columns)
+            cursor.execute("CLOSE towpath_rows")
+
+
+def from_login(block: Any) -> PostgresSource:
+    return PostgresSource(PostgresLogin.of(block, "Redshift"), RedshiftSnapshot)
+
+
+def from_block(block: Any) -> PostgresSource:
+    return from_login(block.connector)
