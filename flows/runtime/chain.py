@@ -38,7 +38,7 @@ def start_followers(
     dates = {each.date or run.date for each in outcomes if each.state == "loaded"}
     variable, places = standing.variable("announced"), one_table_a_schema(pipeline, run, adapters)
     tables = [like_pattern(s.destination.template, filling) for s in pipeline.every_steps for filling in s.fillings]
-    count = sum(count_loads(each, tables) for each in loads)
+    count = sum(count_loads(each, tables) for each in places)
     announced = server.read_variable(variable) if places else None
     if not tables:  # It builds models, and a retry may find that all were built before.
         dates = {run.date}

@@ -40,9 +40,8 @@ def main(options: Namespace) -> int:
 def _show(source: Source, batch: Batch, most: int, is_all: bool) -> None:
     """A share of bad rows is judged only if the batch `is_all` the rows that the share is of."""
     rows = source.filters.apply(batch).rows
-    print(
-        f"{batch.place()}: {counted(batch.read, 'row')}{'' if batch.last else ' from its start'}, {len(rows):,} to write"
-    )
+    read = counted(batch.read, "row") + ("" if batch.last else " from its start")
+    print(f"{batch.place()}: {read}, {len(rows):,} to write")
     show_rows(rows[: max(most, 0)])
     if batch.ignored:
         print(f"Left out, as not declared: {listed(batch.ignored, 30)}")

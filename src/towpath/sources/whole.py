@@ -82,7 +82,7 @@ class WholeSource(Source):
         refuse_losses(self.destination, state, {each.uri for each in self._ours(state, self._marks or [None])})
 
     def _ours(self, state: LoadState, marks: Sequence[str | None]) -> list[Loaded]:
-        """Return what came from the same source, by a pipeline with the same name or with the same query and filters."""
+        """Return what came from the same source, by a pipeline with the same name or the same query and filters."""
         ours, here = [], self.query.source.uri
         in_format_1 = digest([*self.query.source.format_1, *self.query.name])[:32]  # which left out the filters
         for each in state.objects.values():

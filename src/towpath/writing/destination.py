@@ -125,7 +125,8 @@ class Writer(ABC):
     def _refuse_too_few(self) -> None:
         if self._rows < (fewest := self.destination.checks.min_rows):
             raise CheckError(
-                f"{self.destination} fails the check `min_rows: {fewest}`: the load brings {counted(self._rows, 'row')}."
+                f"{self.destination} fails the check `min_rows: {fewest}`: "
+                f"the load brings {counted(self._rows, 'row')}."
             )
 
     def _notes(self) -> list[str]:

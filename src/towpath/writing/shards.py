@@ -148,7 +148,7 @@ def files_of_share(table: TableDestination, name: str) -> list[StoredObject]:
 
 
 class ShardWriter(Writer):
-    """A child run's side. Its report is the last thing that it writes, so a report means that all its rows are there."""
+    """A child run's side. Its report is the last thing that it writes, so a report means that all rows are there."""
 
     publishes = False
 

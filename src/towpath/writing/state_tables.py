@@ -92,7 +92,8 @@ def read_state(session: Session, load_id: str, uris: Collection[str] | None = No
         "MIN(digest) OVER (PARTITION BY uri) <> MAX(digest) OVER (PARTITION BY uri) AS overwritten "
         # Format 1 recorded files of no bytes, which are uploads that have only begun.
         f"FROM {session.state_table('objects')} WHERE {mine} AND (size > 0 OR digest = '') AND ({wanted})) AS objects "
-        f"LEFT JOIN (SELECT version, pipeline FROM {session.state_table('loads')} WHERE {mine}) AS loads USING (version) "
+        f"LEFT JOIN (SELECT version, pipeline FROM {session.state_table('loads')} WHERE {mine}) AS loads "
+        "USING (version) "
         "WHERE age = 1 OR (sighting = 1 AND digest <> '') ORDER BY version, seen_at, name"
     )
     objects: dict[str, Loaded] = {}

@@ -166,10 +166,8 @@ class RedshiftSession(LibpqSession):
             file.write(json.dumps({"entries": files}).encode())
         manifest = self._warehouse.staging.root + key
         stage, role = self.create_stage(_staged(upload.columns.empty_table()).schema), self._warehouse.iam_role
-        self.execute(
-            f"COPY {stage} FROM {self.sql.literal(manifest)} IAM_ROLE {role if role == 'default' else self.sql.literal(role)} "
-            "FORMAT AS PARQUET MANIFEST"
-        )
+        role = role if role == "default" else self.sql.literal(role)
+        self.execute(f"COPY {stage} FROM {self.sql.literal(manifest)} IAM_ROLE {role} FORMAT AS PARQUET MANIFEST")
         refuse_other_count(self, stage, upload.rows)
         names = [self.sql.quote(name) for name in upload.columns.names]
         values = [self._unstaged(name, type) for name, type in zip(names, upload.columns.types, strict=True)]

@@ -31,7 +31,8 @@ def objects_in(message: Message, store: Store) -> Iterator[StoredObject]:
             yield found
     if stray:
         raise DataError(
-            f"Message {message.id} is about {stray}, but the source is {store.root}. Give each bucket a queue of its own."
+            f"Message {message.id} is about {stray}, but the source is {store.root}. "
+            "Give each bucket a queue of its own."
         )
 
 

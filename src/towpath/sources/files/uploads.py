@@ -76,7 +76,8 @@ class UploadSource(StoreSource):
         if not (self.columns or state.table):
             for each in self.uploads:
                 self.faults[each.key] = DataError(
-                    f"{each.key} is bound for {self}, which does not exist. Create the table, or give its route `columns`."
+                    f"{each.key} is bound for {self}, which does not exist. "
+                    "Create the table, or give its route `columns`."
                 )
             return self._ending(state)
         found = self._as_they_are_now(state)
