@@ -1,6 +1,5 @@
 """A project's folder as Dataform's compiled graph."""
 
-import base64
 import json
 import os
 import re
@@ -12,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from towpath.dataform.packages import installed, manifest, wanted_by
+from towpath.dataform.protos import ROOT, compile_requests
 from towpath.dataform.scripts import without_slash_comments
 from towpath.errors import ConfigError
 
 MOST_SECONDS = 60
 MOST_MEGABYTES = 1_024
-_ROOT = "/towpath-project"  # as the loader has it
 _READ = (".js", ".cjs", ".json", ".sqlx", ".sql", ".yaml", ".yml", ".md", ".ipynb")
 _CONFIG_WITH_COLON = re.compile(r"^(\s*config)\s*:\s*\{", re.MULTILINE)
 _SQL = ("query", "incrementalQuery", "queries", "preOps", "postOps", "incrementalPreOps", "incrementalPostOps")
@@ -36,7 +35,7 @@ def compile_project(project: Path, variables: Mapping[str, str] = {}, core_versi
         if name.endswith(".sqlx") and not re.search(r"^\s*config\s*\{", text, re.M) and _CONFIG_WITH_COLON.search(text):
             files[name] = _CONFIG_WITH_COLON.sub(r"\1 {", text, count=1)
             warnings.append(f"{name}: `config : {{` is read as `config {{`. Dataform itself would make no table of it.")
-    requests = _requests([name for name in files if "/" in name], variables)
+    requests = compile_requests([name for name in files if "/" in name], variables)
     files |= _package_texts(packages, wanted_by(project, core_version))
     graph = _in_sandbox({"files": files, **requests}, project)
     errors = graph.get("graphErrors", {}).get("compilationErrors", [])
@@ -92,28 +91,6 @@ def _package_texts(packages: Path, wanted: Iterable[str]) -> dict[str, str]:
     return texts
 
 
-def _field(number: int, *content: str | bytes) -> bytes:
-    """Protocol Buffers' form of a text or a message."""
-    data = b"".join(each.encode() if isinstance(each, str) else each for each in content)
-    size, head = len(data), bytearray([number << 3 | 2])
-    while size > 127:
-        head.append(size & 127 | 128)
-        size >>= 7
-    return bytes([*head, size]) + data
-
-
-def _requests(paths: list[str], variables: Mapping[str, str]) -> dict[str, str]:
-    """Core 2's GenerateIndexConfig and core 3's CoreExecutionRequest."""
-    overrides = _field(3, *(_field(14, _field(1, name), _field(2, value)) for name, value in variables.items()))
-    config = _field(1, _ROOT) + overrides
-    paths = sorted(paths, key=lambda path: path.lower().replace("_", " "))  # as Dataform's CLI orders them
-    includes = [_field(2, each) for each in paths if re.fullmatch(r"includes/[^/]+\.js", each)]
-    definitions = [_field(3, each) for each in paths if re.fullmatch(r"(definitions|models)/.+\.(js|sqlx?)", each)]
-    two = b"".join([_field(1, config), *includes, *definitions])
-    three = _field(1, _field(1, config, *(_field(8, each) for each in paths)))
-    return {"request2": base64.b64encode(two).decode(), "request3": base64.b64encode(three).decode()}
-
-
 def _in_sandbox(given: dict[str, Any], project: Path) -> dict[str, Any]:
     command = [sys.executable, "-P", Path(__file__).with_name("sandbox.py"), str(MOST_MEGABYTES * 2**20)]
     try:
@@ -128,5 +105,5 @@ def _in_sandbox(given: dict[str, Any], project: Path) -> dict[str, Any]:
         raise ConfigError(f"{project} needs over {MOST_MEGABYTES:,} MB to compile, which is the limit.")
     reply = json.loads(done.stdout)
     if "fault" in reply:
-        raise ConfigError(f"{project}: {reply['fault'].replace(_ROOT + '/', '')}")
+        raise ConfigError(f"{project}: {reply['fault'].replace(ROOT + '/', '')}")
     return dict(reply["graph"])

@@ -31,10 +31,9 @@ Cell = str | bool | int | float | Decimal | dt.date | dt.time | dt.timedelta | E
 
 
 def cell_name(position: int, line: int) -> str:
-    letters = ""
-    while position >= 0:
-        letters, position = chr(ord("A") + position % 26) + letters, position // 26 - 1
-    return f"{letters}{line}"
+    from openpyxl.utils import get_column_letter  # slow to import, and Google Sheets needs it only for messages
+
+    return f"{get_column_letter(position + 1)}{line}"
 
 
 def moment_of(serial: float, day_zero: dt.datetime = DAY_ZERO) -> dt.datetime:
@@ -158,8 +157,9 @@ def rows_of_cells(rows: Iterator[Sequence[Cell]], reading: Reading, day_zero: dt
 
 def _by_name(header: list[str], line: int, reading: Reading) -> Layout:
     for name in reading.sources or filter(None, header):
-        if len(cells := [cell_name(at, line) for at, each in enumerate(header) if fold(each) == fold(name)]) > 1:
-            raise FileError(f"the header has one name twice, in {' and '.join(cells)}. Rename either column.")
+        if len(twice := [at for at, each in enumerate(header) if fold(each) == fold(name)]) > 1:
+            cells = " and ".join(cell_name(at, line) for at in twice)
+            raise FileError(f"the header has one name twice, in {cells}. Rename either column.")
     return reading.by_name(header, line)
 
 

@@ -1,4 +1,4 @@
-"""Running a BigQuery job exactly once, whatever happens to the requests that start and watch it."""
+"""Run a BigQuery job exactly once, whatever happens to the requests that start and watch it."""
 
 import uuid
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from google.cloud import bigquery
 from towpath.connectors.google_errors import google_errors
 from towpath.errors import TowpathError, TransientError
 from towpath.util import stopping
+from towpath.util.retries import call_with_retries
 
 # The client's defaults are no timeout, and ten minutes of retries.
 REQUEST: dict[str, Any] = {"timeout": 60, "retry": bigquery.DEFAULT_RETRY.with_timeout(20)}
@@ -26,9 +27,9 @@ class Jobs:
 
     def query(self, sql: str, *, is_atomic: bool = True, **settings: Any) -> Any:
         """A script that is not atomic may have done some of its work when it fails, and so is not run again."""
-        config = bigquery.QueryJobConfig(
-            **settings, **({"connection_properties": self._session} if self._session else {})
-        )
+        if self._session:
+            settings["connection_properties"] = self._session
+        config = bigquery.QueryJobConfig(**settings)
         return self._run(
             lambda job_id: self._client.query(
                 sql, config, job_id=job_id, location=self._location, job_retry=None, **REQUEST
@@ -83,26 +84,26 @@ class Jobs:
     def _run(self, start: Callable[[str], Any], *, can_repeat: bool = True) -> Any:
         """The id changes only once its job is seen to have failed, so a lost reply cannot run the work twice."""
         job_id, job = _new_id(), None
-        delays = iter(BACK_OFF_SECONDS)
 
         def cancel() -> None:
-            """By its id, since the request that starts it may not have been answered yet."""
+            """Cancel the job by its id, since the request that starts it may not have been answered yet."""
             if not job or job.state != "DONE":
                 location = job.location if job else self._location
                 self._client.cancel_job(job_id, location=location, timeout=2, retry=None)
 
+        def attempt() -> Any:
+            nonlocal job_id, job
+            if job and job.error_result:
+                job_id, job = _new_id(), None
+            with google_errors(self.doing):
+                job = job or self._start(start, job_id)
+                return self._wait_for(job)
+
+        def may_retry(error: BaseException) -> bool:
+            return isinstance(error, TransientError) and (can_repeat or not (job and job.error_result))
+
         with stopping.cancellable(cancel):
-            while True:
-                try:
-                    with google_errors(self.doing):
-                        job = job or self._start(start, job_id)
-                        return self._finished(job)
-                except TransientError:
-                    if (delay := next(delays, None)) is None or (job and job.error_result and not can_repeat):
-                        raise
-                    if job and job.error_result:
-                        job_id, job = _new_id(), None
-                    stopping.sleep(delay)
+            return call_with_retries(attempt, BACK_OFF_SECONDS, may_retry)
 
     def _start(self, start: Callable[[str], Any], job_id: str) -> Any:
         try:
@@ -113,7 +114,7 @@ class Jobs:
             except NotFound:
                 raise TransientError(f"{self.doing}: BigQuery does not show job {job_id} yet.") from None
 
-    def _finished(self, job: Any) -> Any:
+    def _wait_for(self, job: Any) -> Any:
         pause = 0.02
         while job.state != "DONE":
             stopping.sleep(pause := min(pause * 1.5, 2))

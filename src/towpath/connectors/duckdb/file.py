@@ -1,9 +1,8 @@
-"""Opening a DuckDB file, and DuckDB's exceptions and types as ours."""
+"""Open a DuckDB file, and translate DuckDB's exceptions and types."""
 
 import os
 import re
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+from tenacity import RetryError, Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from towpath.errors import DISK_FULL, DataError, StalePlanError
 from towpath.util import stopping
@@ -86,7 +86,7 @@ class DuckDbFile:
 
     @contextmanager
     def connect(self, timezone: str, *, create: bool = True) -> Iterator[Any]:
-        """Waits while another process has the file. Without `create`, a missing file reads as an empty database."""
+        """Connect once no other process has the file. Without `create`, a missing file reads as an empty database."""
         path = str(self.path) if create or self.path.exists() else ":memory:"
         with duckdb_errors(f"Opening {self.path}"):
             connection = self._wait_for(path)
@@ -102,26 +102,35 @@ class DuckDbFile:
                 connection.close()
 
     def _wait_for(self, path: str) -> Any:
-        deadline, message = time.monotonic() + self.wait_seconds, None
-        with reporting_wait(lambda: message):
-            while True:
-                try:
-                    Path(path).parent.mkdir(parents=True, exist_ok=True)
-                    with _opening:
-                        return duckdb.connect(path)
-                except OSError as error:
-                    raise DataError(f"{self.path} cannot be created: {error.strerror}.") from None
-                except duckdb.IOException as error:
-                    is_locked = str(error).startswith("IO Error: Could not set lock on file")
-                    # An empty file is one that a rival has created this instant.
-                    if not is_locked and not (self.path.is_file() and self.path.stat().st_size == 0):
-                        raise
-                    if time.monotonic() > deadline:
-                        raise DataError(
-                            f"{self.path} was still in use after {self.wait_seconds:g} s. Close the program "
-                            "that has it open, or raise the block's `wait_seconds`.",
-                            str(error),
-                        ) from None
-                    holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
-                    message = f"Waiting for {self.path}, which {holder[1] if holder else 'another process'} has open."
-                    stopping.sleep(0.1)
+        message = None
+
+        def is_busy(error: BaseException) -> bool:
+            nonlocal message
+            if not isinstance(error, duckdb.IOException):
+                return False
+            holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
+            message = f"Waiting for {self.path}, which {holder[1] if holder else 'another process'} has open."
+            is_new = self.path.is_file() and self.path.stat().st_size == 0  # another process has just created it
+            return is_new or str(error).startswith("IO Error: Could not set lock on file")
+
+        retrying = Retrying(
+            stopping.sleep, stop_after_delay(self.wait_seconds), wait_fixed(0.1), retry_if_exception(is_busy)
+        )
+        try:
+            with reporting_wait(lambda: message):
+                return retrying(_open, path)
+        except RetryError as error:
+            raise DataError(
+                f"{self.path} was still in use after {self.wait_seconds:g} s. Close the program "
+                "that has it open, or raise the block's `wait_seconds`.",
+                str(error.last_attempt.exception()),
+            ) from None
+
+
+def _open(path: str) -> Any:
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with _opening:
+            return duckdb.connect(path)
+    except OSError as error:
+        raise DataError(f"{path} cannot be created: {error.strerror}.") from None

@@ -1,7 +1,6 @@
-"""Requests about one Google spreadsheet, and their errors as ours."""
+"""Send the requests for one Google spreadsheet, and translate their errors."""
 
 import re
-import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ from gspread.urls import DRIVE_FILES_API_V3_URL, SPREADSHEET_URL
 
 from towpath.connectors.google_errors import google_errors
 from towpath.errors import DataError, StalePlanError, TowpathError, TransientError
+from towpath.util.retries import call_with_retries
 
 T = TypeVar("T")
 BACK_OFF_SECONDS = (1, 2, 4, 8, 16, 32)  # together over a minute, which is what Google's quotas count in
@@ -19,6 +19,10 @@ TIMEOUT_SECONDS = (20, 200)  # Google itself gives up after 180
 _SHEETS = "https://www.googleapis.com/auth/spreadsheets"
 _DRIVE = "https://www.googleapis.com/auth/drive.metadata.readonly"
 _ID = re.compile(r"https://docs\.google\.com/spreadsheets/(?:u/\d+/)?d/([\w-]+).*|([\w-]{40,})", re.ASCII)
+
+
+class _RateLimitError(TransientError):
+    """Google turned the request away, so it is safe to send again."""
 
 
 class _Client(gspread.HTTPClient):
@@ -36,7 +40,7 @@ class GoogleApi:
         found = _ID.fullmatch(spreadsheet.strip())
         self._id = found and (found[1] or found[2])
         if isinstance(credentials, Scoped):  # the block's own scope is one that Sheets does not take
-            credentials = credentials.with_scopes([_SHEETS] + [_DRIVE] * (not found))
+            credentials = credentials.with_scopes([_SHEETS] if found else [_SHEETS, _DRIVE])
         self._credentials = credentials
         self._client = _Client(credentials)
         self._client.endpoint = endpoint
@@ -48,7 +52,7 @@ class GoogleApi:
 
     @cached_property
     def id(self) -> str:
-        """gspread would take the first file with the title, even from the bin."""
+        """Look the id up by title if need be. gspread would take the first match, even from the bin."""
         if self._id:
             return self._id
         title = self.name.replace("\\", "\\\\").replace("'", "\\'")
@@ -70,43 +74,44 @@ class GoogleApi:
         return ids[0]
 
     def get(self, fields: str, cells: str | None = None) -> bytes:
-        """The JSON as it came."""
+        """Return the spreadsheet's metadata or cells as undecoded JSON."""
         url, options = SPREADSHEET_URL % self.id, {"fields": fields} | ({"ranges": cells} if cells else {})
         return bytes(self._call(lambda: self._client.request("get", url, options).content))
 
     def put_values(self, start: str, rows: list[list[Any]]) -> None:
-        """RAW, so that no text is taken for a formula or a number."""
+        """Write the rows as RAW values, so that no text is taken for a formula or a number."""
         id = self.id
         self._call(lambda: self._client.values_update(id, start, {"valueInputOption": "RAW"}, {"values": rows}))
 
     def change(self, requests: list[dict[str, Any]]) -> None:
-        """All of them or none."""
+        """Send one batch update, which Google applies atomically."""
         id = self.id
         self._call(lambda: self._client.batch_update(id, {"requests": requests}), can_repeat=False)
 
     def _call(self, request: Callable[[], T], *, can_repeat: bool = True) -> T:
-        """A request that met a rate limit was not carried out. One that met an outage may have been."""
-        delays = iter(BACK_OFF_SECONDS)
-        while True:
+        """A request that met an outage may have been carried out, so it is retried only with `can_repeat`."""
+
+        def attempt() -> T:
             try:
                 with google_errors(f"Reaching the spreadsheet {self.name}"):
                     return request()
             except gspread.exceptions.APIError as error:
-                is_limited = error.response.status_code == 429 or "ratelimitexceeded" in error.response.text.lower()
-                fault, is_safe = self._fault(error, is_limited), is_limited or can_repeat
-            except TransientError as error:
-                fault, is_safe = error, can_repeat
-            if type(fault) is not TransientError or not is_safe or (delay := next(delays, None)) is None:
-                raise fault from None
-            time.sleep(delay)
+                raise self._translate(error) from None
 
-    def _fault(self, error: gspread.exceptions.APIError, is_limited: bool) -> TowpathError:
+        retried = (_RateLimitError, TransientError) if can_repeat else (_RateLimitError,)
+        return call_with_retries(attempt, BACK_OFF_SECONDS, lambda error: type(error) in retried)
+
+    def _translate(self, error: gspread.exceptions.APIError) -> TowpathError:
         status, text = error.response.status_code, str(error.error.get("message"))[:500]
+        is_limited = status == 429 or "ratelimitexceeded" in error.response.text.lower()
         if is_limited or status >= 500:
-            return TransientError(f"Google answered {status} for the spreadsheet {self.name}.", text)
+            kind = _RateLimitError if is_limited else TransientError
+            return kind(f"Google answered {status} for the spreadsheet {self.name}.", text)
         if disabled := re.search(r"(Google \w+ API) has not been used in project (\S+)", text):
-            by_id = " Or give the block the spreadsheet's URL, which needs no Drive API." * ("Drive" in disabled[1])
-            return DataError(f"Enable the {disabled[1]} in project {disabled[2]}, in the Cloud console.{by_id}", text)
+            remedy = f"Enable the {disabled[1]} in project {disabled[2]}, in the Cloud console."
+            if "Drive" in disabled[1]:
+                remedy += " Or give the block the spreadsheet's URL, which needs no Drive API."
+            return DataError(remedy, text)
         if re.search("already exists|No (grid|sheet) with id", text):
             return StalePlanError(f"The tabs of {self.name} changed while it was written.", text)
         remedy = {
