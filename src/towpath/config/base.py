@@ -1,5 +1,6 @@
-"""What all pipeline models share: strictness about keys, common field types, and readable complaints."""
+"""What all pipeline models share: strictness about keys, common field types, and readable errors."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -25,20 +26,25 @@ class Model(BaseModel):
         return given
 
 
+def checked_by(check: Callable[[str], object]) -> AfterValidator:
+    """Make a validator that keeps the text as it is, provided that `check` accepts it."""
+
+    def validate(text: str) -> str:
+        try:
+            check(text)
+        except ConfigError as error:
+            raise ValueError(str(error)) from None
+        return text
+
+    return AfterValidator(validate)
+
+
 def _timezone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise ValueError(f"`{name}` is not a time zone. {nearest(name, sorted(available_timezones()))}") from None
     return name
-
-
-def _expression(text: str) -> str:
-    try:
-        Expression(text)
-    except ConfigError as error:
-        raise ValueError(str(error)) from None
-    return text
 
 
 def _block_name(name: str) -> str:
@@ -59,11 +65,11 @@ Names = Annotated[list[Name], OneOrMore]
 BlockName = Annotated[str, AfterValidator(_block_name)]
 Timezone = Annotated[str, AfterValidator(_timezone)]
 StorePath = Annotated[str, AfterValidator(_inside_a_store)]
-Sql = Annotated[str, AfterValidator(_expression)]
+Sql = Annotated[str, checked_by(Expression)]
 
 
 def complaints(error: ValidationError, *, quote_values: bool = True) -> str:
-    """One line for each fault, led by the key."""
+    """Describe each validation error on a line of its own, starting with the key."""
     lines = []
     for fault in error.errors():
         steps = [step for step in fault["loc"] if not str(step).startswith("<")]  # "<" marks a union's tag

@@ -1,4 +1,4 @@
-"""A pipeline as entries of prefect.yaml."""
+"""Turn a pipeline into entries of prefect.yaml."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ from towpath.config.files import AnyPipeline, entrypoint
 from towpath.config.load_files import LoadFiles
 from towpath.config.pipelines import DEPLOYMENT_KEYS
 
-TAG = "towpath"  # by which the automations know our runs
+TAG = "towpath"  # the automations recognise our runs by this
 PUBLISHED = "towpath.pipeline.published"
-STARTING_SECONDS = 900  # that a pod may take to start. Its run keeps its turn for longer.
+STARTING_SECONDS = 900  # how long a pod may take to start; its run keeps its concurrency slot for longer
 SHARD_FLOW = "stage-shard"
 
 

@@ -45,7 +45,7 @@ class Filter(Model):
         return self
 
     def columns_after(self, names: Sequence[str]) -> list[str]:
-        """Raises ValueError if the step names a column that is not there. A Python step may give any columns."""
+        """Return the columns after this step. Raise ValueError if it names a column that is not there."""
         known = {fold(name): name for name in names}
 
         def existing(wanted: Iterable[str]) -> list[str]:
@@ -71,7 +71,7 @@ class Filter(Model):
 
 
 def columns_after(filters: Sequence[Filter], names: Sequence[str]) -> list[str] | None:
-    """The columns that come out of the filters, or None if only running a Python step can tell."""
+    """Return the columns that come out of the filters, or None if only running a Python step can tell."""
     for step in filters:
         if step.python:
             return None
@@ -80,7 +80,7 @@ def columns_after(filters: Sequence[Filter], names: Sequence[str]) -> list[str] 
 
 
 def surviving(filters: Sequence[Filter], names: Sequence[str]) -> set[str]:
-    """The given columns whose values reach the destination as they are. Only these may be kept with a reject."""
+    """Return the columns whose values reach the destination unchanged. Only these may be kept with a reject."""
     origin: dict[str, str | None] = {name: name for name in names}
     for step in filters:
         if step.python:
@@ -94,7 +94,7 @@ def surviving(filters: Sequence[Filter], names: Sequence[str]) -> set[str]:
 
 
 def leading_projection(filters: Sequence[Filter]) -> int:
-    """How many of the first steps only choose columns. The parser does those, by not reading the rest."""
+    """Count the first steps that only choose columns. The parser does those, by not reading the rest."""
     return next((at for at, step in enumerate(filters) if not (step.select or step.drop)), len(filters))
 
 

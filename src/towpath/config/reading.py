@@ -27,7 +27,7 @@ Character = Annotated[str, AfterValidator(_character)]
 
 
 def bad_rows_allowed(limit: int | str, read: int | None = None) -> int:
-    """How many bad rows a `max_bad_rows` allows among the rows read, or among any number while that is unknown."""
+    """Return how many bad rows `max_bad_rows` allows among the rows read, or at most while that is unknown."""
     if isinstance(limit, int):
         return limit
     share = Fraction(limit.removesuffix("%")) / 100
@@ -37,7 +37,7 @@ def bad_rows_allowed(limit: int | str, read: int | None = None) -> int:
 
 
 def too_many_bad_rows(limit: int | str, bad: int, read: int) -> str | None:
-    """The sentence that refuses them, if there are more than a `max_bad_rows` allows."""
+    """Return the reason to fail if there are more bad rows than `max_bad_rows` allows, or else None."""
     if bad <= bad_rows_allowed(limit, read):
         return None
     return f"{counted(bad, 'bad row')} in {read:,} is more than `format.max_bad_rows: {limit}` allows."
@@ -59,7 +59,7 @@ class Format(Model):
     escape: Character | None = None
     """The character before a quote inside quotes. By default the quote is doubled."""
     skip_lines: int = Field(0, ge=0)
-    """Lines to pass over at the top of each file."""
+    """Lines to skip at the top of each file."""
     trim: bool = False
     """Remove spaces around fields, outside their quotes."""
     comment: Name | None = None

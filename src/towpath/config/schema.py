@@ -13,7 +13,7 @@ def pipeline_schema() -> dict[str, Any]:
     models = TypeAdapter(AnyPipeline).json_schema()["$defs"]
     for model in FLOWS.values():
         own = models[model.__name__]
-        del own["properties"]["name"]  # the file's gives it
+        del own["properties"]["name"]  # the file's name gives it
         own["required"] = ["flow", *(key for key in own["required"] if key != "name")]
     choices = [
         {"if": {"properties": {"flow": {"const": flow}}}, "then": {"$ref": f"#/$defs/{model.__name__}"}}

@@ -4,7 +4,7 @@ import datetime as dt
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator
+from towpath.config.base import checked_by
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
@@ -15,9 +15,4 @@ def span(text: str) -> dt.timedelta:
     return dt.timedelta(**{_UNITS[found[2]]: int(found[1])})
 
 
-def _checked(text: str) -> str:
-    span(text)
-    return text
-
-
-Span = Annotated[str, AfterValidator(_checked)]
+Span = Annotated[str, checked_by(span)]

@@ -3,13 +3,13 @@
 import builtins
 import re
 from functools import reduce
+from typing import Annotated
 
-from pydantic import field_validator
-
-from towpath.config.base import BlockName, Model, Name
+from towpath.config.base import BlockName, Model, Name, checked_by
 
 
 def _columns(text: str) -> range:
+    """Parse a range such as A:F. openpyxl could, but importing it would slow `towpath check`."""
     found = re.fullmatch("([A-Z]{1,3}):([A-Z]{1,3})", text.upper())
     ends = [reduce(lambda n, letter: n * 26 + ord(letter) - 64, each, 0) for each in (found.groups() if found else ())]
     if not ends or not ends[0] <= ends[1] <= 16_384:
@@ -24,17 +24,10 @@ class Tab(Model):
     """A `google-sheet` or `excel-workbook` block."""
     tab: Name
     """The tab's name. It may hold `{date}`."""
-    range: str | None = None
+    range: Annotated[str, checked_by(_columns)] | None = None
     """Columns, such as A:F. Those outside are left alone."""
-
-    @field_validator("range")
-    @classmethod
-    def _whole_columns(cls, text: str | None) -> str | None:
-        if text is not None:
-            _columns(text)
-        return text
 
     @property
     def positions(self) -> builtins.range | None:
-        """Of the columns in `range`, counted from 0."""
+        """Return the positions of the columns in `range`, counted from 0."""
         return _columns(self.range) if self.range else None

@@ -1,4 +1,4 @@
-"""The tags by which a pipeline's runs are known."""
+"""The tags that identify a pipeline's runs."""
 
 TRIAL = "trial"
 

@@ -12,14 +12,14 @@ def placeholders(template: str) -> set[str]:
 
 
 def filled(template: str, date: dt.date, values: Mapping[str, str] = {}) -> str:
-    """In one pass, so that a value is never taken for a placeholder."""
+    """Fill in the placeholders, in one pass so that a value is never taken for one."""
     return _PLACEHOLDER.sub(
         lambda found: values[found[2]] if found[2] else date.strftime(found[1] or "%Y-%m-%d"), template
     )
 
 
 def dated(text: str, date: dt.date) -> str:
-    """Other braces stay as they are."""
+    """Fill in `{date}`, and leave other braces as they are."""
     return filled(text, date, {name: f"{{{name}}}" for name in placeholders(text)})
 
 
@@ -33,5 +33,5 @@ def only_known(template: str, names: Collection[str] = ()) -> str:
 
 
 def like_pattern(template: str, values: Mapping[str, str]) -> str:
-    """For SQL's LIKE, which then matches whatever stands for the date and for the placeholders that have no value."""
+    """Return a LIKE pattern, with a wildcard for the date and for each placeholder that has no value."""
     return _PLACEHOLDER.sub(lambda found: values.get(found[2], "%"), template)

@@ -5,7 +5,7 @@ YAML 1.1 would read the column `no` as false, `0123` as 83 and `NULL` as nothing
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -31,7 +31,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """A file's top-level mapping. A key with no value counts as absent."""
+    """Return a file's top-level mapping. A key with no value counts as absent."""
     try:
         content = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
@@ -48,16 +48,21 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
+def map_strings(change: Callable[[str], Any], value: Any) -> Any:
+    """Apply a function to every string in nested lists and in the values of nested mappings."""
+    if isinstance(value, dict):
+        return {key: map_strings(change, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [map_strings(change, each) for each in value]
+    return change(value) if isinstance(value, str) else value
+
+
 def expanded(value: Any, where: str, environment: Mapping[str, str] = os.environ) -> Any:
-    """With each `${VAR}` read from the environment."""
+    """Replace each `${VAR}` with its value in the environment."""
 
     def variable(found: re.Match[str]) -> str:
         if not environment.get(found[1]):
             raise ConfigError(f"{where}: the environment variable {found[1]} is not set")
         return environment[found[1]]
 
-    if isinstance(value, dict):
-        return {key: expanded(each, where, environment) for key, each in value.items()}
-    if isinstance(value, list):
-        return [expanded(each, where, environment) for each in value]
-    return re.sub(r"\$\{([A-Za-z_]\w*)\}", variable, value) if isinstance(value, str) else value
+    return map_strings(lambda text: re.sub(r"\$\{([A-Za-z_]\w*)\}", variable, text), value)

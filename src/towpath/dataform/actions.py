@@ -29,14 +29,14 @@ class Action:
 
     @cached_property
     def sql(self) -> str:
-        """Its name as `ref()` and `self()` spell it."""
+        """Return its name as `ref()` and `self()` spell it."""
         return f"`{_name(self.target)}`"
 
     @cached_property
     def digest(self) -> str:
-        """Changes when this action, or one that it depends on, is edited."""
+        """Return a hash that changes when this action, or one that it depends on, is edited."""
         actions, seen = [self], {self}
-        for action in actions:  # which grows
+        for action in actions:  # the list grows as it is read
             actions += [each for each in action.needs if each not in seen]
             seen.update(action.needs)
         return hashlib.sha256("".join(each._own_digest for each in actions).encode()).hexdigest()
@@ -71,7 +71,7 @@ class Action:
 
     @property
     def guarded(self) -> "Action | None":
-        """The model that this assertion is about, if it is about one alone."""
+        """Return the model that this assertion checks, if it checks only one."""
         models = [each for each in self.needs if _name(each.target) == _name(self.given.get("parentAction", {}))]
         models = models or (self.needs if len(self.needs) == 1 else [])
         return models[0] if self.kind == "assertion" and models and models[0].is_model else None
@@ -84,7 +84,7 @@ class Action:
         return f"SELECT * FROM ({found[0]}) AS subquery WHERE {where}" if where else found[0]
 
     def operations(self, when: str, *, incremental: bool = False) -> list[str]:
-        """`when` is Pre or Post."""
+        """Return the statements to run before or after the query. `when` is Pre or Post."""
         return statements(self.given.get(f"incremental{when}Ops" if incremental else f"{when.lower()}Ops", []))
 
 

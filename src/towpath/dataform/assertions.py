@@ -1,4 +1,4 @@
-"""Assertions as queries that count what is wrong, each with its message."""
+"""Turn assertions into queries that count the failing rows, each with its error."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -11,8 +11,8 @@ from towpath.errors import DataError, counted
 _CONDITION = re.compile(r"SELECT\s+'((?:[^'\\]|\\.)*)' AS failing_row_condition", re.DOTALL)
 
 
-def _parts(assertion: Action) -> Iterator[tuple[str, str]]:
-    """What each checks, and its query. Core joins a table's conditions into one, which would not say which failed."""
+def _conditions(assertion: Action) -> Iterator[tuple[str, str]]:
+    """Yield each condition and its query. Core joins a table's conditions into one, which hides which failed."""
     query = assertion.query()
     if "parentAction" not in assertion.given:
         yield assertion.file, query
@@ -27,13 +27,12 @@ def _parts(assertion: Action) -> Iterator[tuple[str, str]]:
 
 
 def checks_of(assertion: Action, model: Action | None, shown: Callable[[str], str]) -> Iterator[tuple[str, Refusal]]:
-    """`shown` makes of a query one that people can run afterwards, to see the rows."""
+    """Yield each check's query and error. `shown` rewrites a query so that people can run it to see the rows."""
 
     def refusal(what: str, query: str, rows: int) -> Exception:
         effect = f"{model} was not published: its assertion" if model else "The assertion"
-        return DataError(
-            f"{effect} {assertion} ({what}) finds {counted(rows, 'row')}.", f"To see them:\n{shown(query)}"
-        )
+        message = f"{effect} {assertion} ({what}) finds {counted(rows, 'row')}."
+        return DataError(message, f"To see them:\n{shown(query)}")
 
-    for what, query in _parts(assertion):
+    for what, query in _conditions(assertion):
         yield f"SELECT COUNT(*) FROM ({query}) AS failing", partial(refusal, what, query)

@@ -62,7 +62,7 @@ class Build:
         return self.model.given.get("incrementalStrategy") == "INSERT_OVERWRITE"
 
     def column_change(self, old: Sequence[str], new: Sequence[str]) -> ColumnChange:
-        """What `onSchemaChange` makes of a query whose columns differ from the table's."""
+        """Apply `onSchemaChange` to a query whose columns differ from the table's."""
         policy = self.model.given.get("onSchemaChange", "IGNORE")
         added = [name for name in new if fold(name) not in map(fold, old)]
         missing = [name for name in old if fold(name) not in map(fold, new)]
@@ -76,22 +76,22 @@ class Build:
         return ColumnChange([name for name in old if name not in missing] + added, added, missing)
 
     def key_checks(self, rows: str) -> Iterator[tuple[str, Refusal]]:
-        """`rows` names the table that holds the query's result."""
+        """Yield the checks of the `uniqueKey`. `rows` names the table that holds the query's result."""
         if self._key:
             yield from checks_of_new_rows(self.model, self._key, rows)
 
     def merge_checks(self, columns: ColumnChange) -> Iterator[tuple[str, Refusal]]:
-        """What must hold before the stage's rows are brought into the table."""
+        """Yield the checks that must pass before the staged rows are merged into the table."""
         yield from self.key_checks(STAGE)
         if self._key:
             yield from checks_of_old_rows(self.model, self._key, STAGE, self._scope(columns), self._match(columns))
 
     def _scope(self, columns: ColumnChange) -> list[str]:
-        """The conditions on the rows that an increment may change."""
+        """Return the conditions on the rows that an incremental build may change."""
         options = self.model.options
         scope = [each for each in options.get("incrementalPredicates", []) if each.strip()]
         if condition := options.get("updatePartitionFilter"):
-            scope.append(_about_the_table(condition, columns.loaded + columns.dropped))
+            scope.append(_qualified(condition, columns.loaded + columns.dropped))
         return [f"({each})" for each in scope]
 
     def _match(self, columns: ColumnChange) -> str:
@@ -99,7 +99,7 @@ class Build:
         return " AND ".join(same + self._scope(columns))
 
     def additions(self, columns: ColumnChange) -> list[str]:
-        """The statements that bring the stage's rows into the table. The aliases are those that Dataform documents."""
+        """Return the statements that bring the staged rows into the table, with the aliases that Dataform documents."""
         table, names = self.model.sql, [f"`{name}`" for name in columns.loaded]
         insert = f"INSERT INTO {table} ({', '.join(names)}) SELECT {', '.join(names)} FROM {STAGE} AS DATAFORM_SOURCE"
         if self._key:
@@ -120,7 +120,7 @@ class Build:
         return [f"DELETE FROM {table} AS DATAFORM_DEST WHERE {' AND '.join([touched, *self._scope(columns)])}", insert]
 
     def unpublished(self, query: str, columns: Sequence[str] = ()) -> list[str]:
-        """A script that runs a query on the rows that the model would have had. `columns` are an incremental's."""
+        """Return a script that runs a query on the rows the model would have had. Only incrementals need `columns`."""
         table, rows = self.model.sql, self.query
         if self.is_incremental:
             names = ", ".join(f"`{name}`" for name in columns)
@@ -130,7 +130,7 @@ class Build:
         return [*filter(lasts_a_session, self.before), renamed(table, query, f"({rows})")]
 
     def around_the_transaction(self) -> tuple[list[str], list[str], list[str], list[str]]:
-        """For BigQuery: the pre-operations outside and inside it, and the post-operations inside and outside it."""
+        """Split the operations into those before, at the start of, at the end of and after BigQuery's transaction."""
         before, after = self.before, self.after
         first = next((at for at, each in enumerate(before) if changes_rows_of(self.model.sql, each)), len(before))
         first = max([first, *(at + 1 for at, each in enumerate(before) if not fits_a_transaction(each))])
@@ -138,7 +138,7 @@ class Build:
         return before[:first], before[first:], after[:last], after[last:]
 
 
-def _about_the_table(condition: str, columns: Sequence[str]) -> str:
+def _qualified(condition: str, columns: Sequence[str]) -> str:
     """Qualify each of the table's columns in an `updatePartitionFilter`, since the new rows have the same names."""
     try:
         tree = sqlglot.parse_one(condition, dialect="bigquery")

@@ -1,4 +1,4 @@
-"""A project's folder as Dataform's compiled graph."""
+"""Compile a project's folder into Dataform's graph of actions."""
 
 import json
 import os
@@ -56,14 +56,12 @@ def compile_project(project: Path, variables: Mapping[str, str] = {}, core_versi
 
 
 def _brief(error: Mapping[str, str]) -> str:
-    """Core names actions in JSON."""
-    return re.sub(r'\{(?:"\w+":"[^"]*",?)+(?:"\w+":\w+)?\}', lambda found: _named(found[0]), error.get("message", ""))[
-        :600
-    ]
+    """Return core's message, with the JSON by which it names an action replaced by `schema.name`."""
 
+    def name(found: re.Match[str]) -> str:
+        return ".".join(filter(None, map(json.loads(found[0]).get, ("schema", "name")))) or found[0]
 
-def _named(target: str) -> str:
-    return ".".join(filter(None, map(json.loads(target).get, ("schema", "name")))) or target
+    return re.sub(r'\{(?:"\w+":"[^"]*",?)+(?:"\w+":\w+)?\}', name, error.get("message", ""))[:600]
 
 
 def _texts(folder: Path, prefix: str = "", *, is_package: bool = False) -> Iterator[tuple[str, str]]:
@@ -82,21 +80,19 @@ def _texts(folder: Path, prefix: str = "", *, is_package: bool = False) -> Itera
 
 
 def _package_texts(packages: Path, wanted: Iterable[str]) -> dict[str, str]:
-    """Only those that the project depends on, since a node_modules may hold thousands of others."""
+    """Read only the packages that the project depends on, since a node_modules may hold thousands of others."""
     names = list(wanted)
     texts: dict[str, str] = {}
-    for name in names:  # which grows
+    for name in names:  # the list grows as it is read
         texts.update(_texts(packages / name, f"node_modules/{name}/", is_package=True))
         names += [each for each in manifest(packages / name).get("dependencies", {}) if each not in names]
     return texts
 
 
 def _in_sandbox(given: dict[str, Any], project: Path) -> dict[str, Any]:
-    command = [sys.executable, "-P", Path(__file__).with_name("sandbox.py"), str(MOST_MEGABYTES * 2**20)]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("sandbox.py")), str(MOST_MEGABYTES * 2**20)]
     try:
-        done = subprocess.run(
-            list(map(str, command)), input=json.dumps(given).encode(), capture_output=True, timeout=MOST_SECONDS
-        )
+        done = subprocess.run(command, input=json.dumps(given).encode(), capture_output=True, timeout=MOST_SECONDS)
     except subprocess.TimeoutExpired:
         raise ConfigError(f"{project} took over {MOST_SECONDS} s to compile. Look for an endless loop.") from None
     if done.returncode == 1:

@@ -1,4 +1,4 @@
-"""The checks that an incremental's `uniqueKey` identifies its rows, as queries that count what is wrong."""
+"""Check that an incremental's `uniqueKey` identifies its rows, with queries that count what is wrong."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -40,10 +40,8 @@ def checks_of_old_rows(
     missing = " OR ".join(f"DATAFORM_DEST.{name} IS NULL" for name in key)
     where = " AND ".join([f"({missing})", *(each for each in scope if "DATAFORM_SOURCE" not in each.upper())])
     problem = f"its uniqueKey, {', '.join(key)}, has a NULL in <count> already in the table. {remedy}"
-    yield (
-        f"SELECT COUNT(*) FROM {model.sql} AS DATAFORM_DEST WHERE {where}",
-        partial(_refusal, model, problem, "row"),
-    )
+    query = f"SELECT COUNT(*) FROM {model.sql} AS DATAFORM_DEST WHERE {where}"
+    yield query, partial(_refusal, model, problem, "row")
     matches = f"{model.sql} AS DATAFORM_DEST, {stage} AS DATAFORM_SOURCE WHERE {match}"
     problem = f"the table already has several rows for <count> of its uniqueKey, {', '.join(key)}. {remedy}"
     yield _repeats(matches, [f"DATAFORM_SOURCE.{name}" for name in key]), partial(_refusal, model, problem, "value")

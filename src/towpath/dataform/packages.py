@@ -38,14 +38,13 @@ def wanted_by(project: Path, core_version: str | None) -> dict[str, str]:
 
 
 def installed(project: Path, core_version: str | None = None) -> Path:
-    """The node_modules to compile with: the project's own, or else one that is kept for all that want the same."""
+    """Return the node_modules to compile with: the project's own, or else a cached one with the same packages."""
     wanted = wanted_by(project, core_version)
     if not core_version and (project / "node_modules" / CORE).is_dir():
         return project / "node_modules"
-    # A folder is named from the project, but installed from elsewhere.
-    wanted = {
-        name: f"file:{(project / spec[5:]).resolve()}" if spec[:5] == "file:" else spec for name, spec in wanted.items()
-    }
+    for name, spec in wanted.items():
+        if spec.startswith("file:"):  # relative to the project, but npm runs elsewhere
+            wanted[name] = f"file:{(project / spec.removeprefix('file:')).resolve()}"
     files = {"package.json": json.dumps({"dependencies": wanted}, sort_keys=True).encode()}
     if (lock := project / "package-lock.json").exists():
         files[lock.name] = lock.read_bytes()
@@ -58,7 +57,7 @@ def installed(project: Path, core_version: str | None = None) -> Path:
                 _install(draft := Path(scratch, "draft"), files, project)
                 draft.rename(kept)
         except OSError as error:
-            if not kept.exists():  # or a rival was first
+            if not kept.exists():  # if it does, another process installed it first
                 raise DataError(f"{cache} cannot be written: {error.strerror}. Set XDG_CACHE_HOME.") from None
     return kept / "node_modules"
 

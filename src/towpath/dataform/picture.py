@@ -1,4 +1,4 @@
-"""The graph of actions, as Mermaid and as SVG."""
+"""Draw the graph of actions, as Mermaid or as SVG."""
 
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
@@ -13,9 +13,8 @@ _HEIGHT, _GAP, _LETTER = 40, 60, 8
 def mermaid(actions: Sequence[Action]) -> str:
     ids = {action: f"n{at}" for at, action in enumerate(actions)}
     nodes = [f'{ids[each]}["{escape(str(each))}<br/>{each.kind}"]' for each in actions]
-    return "\n    ".join(
-        ["flowchart LR", *nodes, *(f"{ids[need]} --> {ids[each]}" for each in actions for need in each.needs)]
-    )
+    edges = [f"{ids[need]} --> {ids[each]}" for each in actions for need in each.needs]
+    return "\n    ".join(["flowchart LR", *nodes, *edges])
 
 
 def svg(actions: Sequence[Action]) -> str:

@@ -42,7 +42,7 @@ def compile_requests(paths: list[str], variables: Mapping[str, str]) -> dict[str
     config = {"project_dir": ROOT, "project_config_override": overrides}
     includes = [each for each in paths if re.fullmatch(r"includes/[^/]+\.js", each)]
     definitions = [each for each in paths if re.fullmatch(r"(definitions|models)/.+\.(js|sqlx?)", each)]
-    requests = {
+    requests: dict[str, proto.Message] = {
         "request2": GenerateIndexConfig(compile_config=config, include_paths=includes, definition_paths=definitions),
         "request3": CoreExecutionRequest(compile={"compile_config": config | {"file_paths": paths}}),
     }

@@ -1,4 +1,8 @@
-"""BigQuery scripts, looked at word by word. No parser knows all of that language, and little is needed of it here."""
+"""Split and inspect BigQuery scripts, word by word.
+
+sqlglot's tokenizer does not suit: it reads whatever follows BEGIN, LOOP, WHILE or CALL as one string, and it raises
+on a quote inside a `//` comment.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -21,7 +25,7 @@ def words(sql: str) -> list[str]:
 
 
 def _starts(sql: str) -> Iterator[tuple[str, str, int, int]]:
-    """Each word that starts a statement, and each semicolon: with the next word, its place, and the depth of blocks."""
+    """Yield each semicolon and each statement's first word, with the next word, its offset and the block depth."""
     found = [(each[1].upper(), each.start()) for each in _WORD.finditer(sql) if each[1]]
     blocks: list[str] = []
     before, first = ";", ""
@@ -42,7 +46,7 @@ def _starts(sql: str) -> Iterator[tuple[str, str, int, int]]:
 
 
 def statements(scripts: Iterable[str]) -> list[str]:
-    """The outermost ones, without their semicolons and the comments around them."""
+    """Return the outermost statements, without their semicolons and the comments around them."""
     found = []
     for sql in scripts:
         ends = [at for word, _, at, depth in _starts(sql) if word == ";" and not depth]
@@ -53,7 +57,7 @@ def statements(scripts: Iterable[str]) -> list[str]:
 
 
 def fits_a_transaction(statement: str) -> bool:
-    """BigQuery allows no DDL in one, but for temporary things."""
+    """Whether BigQuery can run the statement in a transaction, which allows DDL only for temporary objects."""
     if words(statement)[:1] == ["DECLARE"]:
         return False
     for word, _, at, _ in _starts(statement):
@@ -64,7 +68,7 @@ def fits_a_transaction(statement: str) -> bool:
 
 
 def lasts_a_session(statement: str) -> bool:
-    """Whether it leaves nothing behind, and so can be run again."""
+    """Whether the statement's effect ends with the session, so that it can be run again."""
     return statement.upper().startswith(("DECLARE", "SET", "CREATE TEMP"))
 
 
@@ -85,8 +89,7 @@ def mentions(table: str, sql: str) -> bool:
 
 
 def changes_rows_of(table: str, statement: str) -> bool:
-    """`table` is spelt as `self()` gives it."""
-    said = " ".join(words(renamed(table, statement, table)))
-    return bool(
-        re.search(rf"\b(DELETE( FROM)?|UPDATE|INSERT( INTO)?|MERGE( INTO)?|TRUNCATE TABLE) {re.escape(table)}", said)
-    )
+    """Whether the statement writes to the table, which is spelt as `self()` gives it."""
+    text = " ".join(words(renamed(table, statement, table)))
+    verbs = "DELETE( FROM)?|UPDATE|INSERT( INTO)?|MERGE( INTO)?|TRUNCATE TABLE"
+    return bool(re.search(rf"\b({verbs}) {re.escape(table)}", text))

@@ -1,4 +1,4 @@
-"""Which actions a run takes, and in what order."""
+"""Choose the actions that a run takes, and their order."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -22,8 +22,8 @@ class Step:
 
 
 def steps_of(actions: Sequence[Action], select: Select) -> list[Step]:
-    """Each after those that it waits for. An action that does not run still orders those on either side of it."""
-    excluded = _matching(actions, select.exclude, "exclude", by_name=True, by_tag=True)
+    """Return the steps in dependency order. An action that does not run still orders those on either side of it."""
+    excluded = _matching(actions, select.exclude, "exclude")
     chosen = {each for each in _selected(actions, select) - excluded if each.is_runnable}
     gates: dict[Action, list[Action]] = {}
     for each in actions:
@@ -45,9 +45,7 @@ def steps_of(actions: Sequence[Action], select: Select) -> list[Step]:
 def _selected(actions: Sequence[Action], select: Select) -> set[Action]:
     if not (select.actions or select.tags):
         return set(actions)
-    chosen = _matching(actions, select.actions, "actions", by_name=True) | _matching(
-        actions, select.tags, "tags", by_tag=True
-    )
+    chosen = _matching(actions, select.actions, "actions") | _matching(actions, select.tags, "tags")
     dependents: dict[Action, list[Action]] = {each: [] for each in actions}
     for action in actions:
         for needed in action.needs:
@@ -63,9 +61,10 @@ def _reached(start: set[Action], links: Mapping[Action, Sequence[Action]]) -> se
     return reached
 
 
-def _matching(
-    actions: Sequence[Action], patterns: Sequence[str], key: str, *, by_name: bool = False, by_tag: bool = False
-) -> set[Action]:
+def _matching(actions: Sequence[Action], patterns: Sequence[str], key: str) -> set[Action]:
+    """Return the actions that the patterns under a key of `select` match. `exclude` takes both names and tags."""
+    by_name, by_tag = key != "tags", key != "actions"
+
     def names(action: Action) -> list[str]:
         return [action.target["name"], str(action), action.sql.strip("`")] if by_name else []
 

@@ -1,4 +1,4 @@
-"""BigQuery's SQL as DuckDB's. What would not mean the same there is refused."""
+"""Translate BigQuery's SQL to DuckDB's, and refuse whatever would not mean the same there."""
 
 import logging
 import re
@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 import sqlglot
 from sqlglot import exp
 
-from towpath.dataform.rewrites import duckdb_sql, faithful, refusal
+from towpath.dataform.rewrites import duckdb_sql, refusal, rewritten
 from towpath.dataform.scripts import statements, words
 from towpath.errors import DataError
 
@@ -16,11 +16,11 @@ _PLAIN = ("SELECT", "WITH", "(", "FROM", "INSERT", "UPDATE", "DELETE", "MERGE", 
 _RIGHTS = ("GRANT", "REVOKE")  # a DuckDB file has no users
 _STORAGE = (exp.PartitionedByProperty, exp.Cluster, exp.ClusterProperty)
 # These are translated, but into something that gives other results.
-_UNFAITHFUL = (exp.FarmFingerprint, exp.SafeFunc, exp.Parameter, exp.Format, exp.Version)
+_MISTRANSLATED = (exp.FarmFingerprint, exp.SafeFunc, exp.Parameter, exp.Format, exp.Version)
 
 
 class Translator:
-    """For one script, whose variables and temporary functions it remembers."""
+    """Translates one script, remembering its variables and temporary functions."""
 
     def __init__(self, columns_of: Callable[[str], Collection[str]]) -> None:
         """`columns_of` takes a table's name in DuckDB's SQL."""
@@ -65,10 +65,9 @@ class Translator:
             return sqlglot.parse_one(sql, dialect="bigquery")
         except sqlglot.errors.ParseError as error:
             fault = error.errors[0] if error.errors else {}
-            near = (
-                f"{fault.get('start_context', '')[-40:]}{fault.get('highlight', '')}{fault.get('end_context', '')[:20]}"
-            )
-            raise DataError(f"its SQL cannot be translated for DuckDB, near `{' '.join(near.split())}`.") from None
+            before, after = fault.get("start_context", "")[-40:], fault.get("end_context", "")[:20]
+            near = " ".join(f"{before}{fault.get('highlight', '')}{after}".split())
+            raise DataError(f"its SQL cannot be translated for DuckDB, near `{near}`.") from None
         except sqlglot.errors.TokenError:
             raise DataError("its SQL has a quote that is never closed.") from None
 
@@ -78,20 +77,22 @@ class Translator:
                 raise refusal(f"CREATE FUNCTION {tree.this.name} LANGUAGE js")
             self._functions.add(tree.this.this.name.lower())
         for node in list(tree.walk()):
-            self._mend(node)
+            self._adapt(node)
         for column in list(tree.find_all(exp.Column)) if self._variables else ():
             self._bind(column, tree)
         try:
             for node in reversed(list(tree.walk(bfs=False))[1:]):
-                if sql := faithful(node):
+                if sql := rewritten(node):
                     node.replace(exp.Var(this=sql))
             return duckdb_sql(tree)
         except sqlglot.errors.UnsupportedError as error:
             raise DataError(f"it cannot run on DuckDB with the meaning that it has in BigQuery: {error}") from None
 
-    def _mend(self, node: exp.Expr) -> None:
+    def _adapt(self, node: exp.Expr) -> None:
         is_unknown = isinstance(node, exp.Anonymous) and not isinstance(node.parent, exp.Dot | exp.Table)
-        if isinstance(node, (exp.Command, *_UNFAITHFUL)) or (is_unknown and node.name.lower() not in self._functions):
+        if isinstance(node, (exp.Command, *_MISTRANSLATED)) or (
+            is_unknown and node.name.lower() not in self._functions
+        ):
             raise refusal(node.sql("bigquery"))
         if isinstance(node, exp.Table):
             if re.search(r"\*|INFORMATION_SCHEMA|__TABLES__", ".".join(each.name for each in node.parts), re.I):
@@ -125,6 +126,5 @@ class Translator:
         value: exp.Expr = exp.Anonymous(this="getvariable", expressions=[exp.Literal.string(name)])
         for part in column.parts[1:]:
             value = exp.Dot(this=exp.paren(value), expression=part)
-        column.replace(
-            exp.alias_(value, column.name) if column.arg_key == "expressions" and column.parent is select else value
-        )
+        is_selected = column.arg_key == "expressions" and column.parent is select
+        column.replace(exp.alias_(value, column.name) if is_selected else value)

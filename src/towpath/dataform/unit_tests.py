@@ -1,4 +1,4 @@
-"""Dataform's unit tests, on DuckDB."""
+"""Run Dataform's unit tests on DuckDB."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from towpath.values.names import fold
 
 
 def failure_of(test: Mapping[str, str]) -> str | None:
-    """Rows are compared in order, and columns by name."""
+    """Return why the test fails, or None if it passes. Rows are compared in order, and columns by name."""
     try:
         got, expected = (_rows(test[key]) for key in ("testQuery", "expectedOutputQuery"))
     except DataError as error:

@@ -1,4 +1,4 @@
-"""A spreadsheet's cells as rows. A cell has a kind of its own, so each is spelt as its column expects."""
+"""Turn a spreadsheet's cells into rows. Each cell is written as the text that its column's type expects."""
 
 import datetime as dt
 import re
@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from towpath.formats.layout import HEADER_WITHIN_LINES, Field, Layout, Reading
-from towpath.formats.raw import REPEATED_HEADER, BadRow, Rows, without_nulls
+from towpath.formats.raw import REPEATED_HEADER, BadRow, Reader, Rows, without_nulls
 from towpath.formats.streams import FileError
 from towpath.values.names import fold
 
@@ -24,7 +24,7 @@ _SHOWN_DIGITS = Context(prec=15)
 @dataclass(frozen=True)
 class ErrorCell:
     code: str  # such as #N/A
-    remedy: str = "Mend its formula, or list that in `format.null_values`"
+    remedy: str = "Fix its formula, or list that in `format.null_values`"
 
 
 Cell = str | bool | int | float | Decimal | dt.date | dt.time | dt.timedelta | ErrorCell | None
@@ -37,12 +37,12 @@ def cell_name(position: int, line: int) -> str:
 
 
 def moment_of(serial: float, day_zero: dt.datetime = DAY_ZERO) -> dt.datetime:
-    """To the millisecond, past which a sheet's number is noise."""
+    """Convert a sheet's date number, rounding to the millisecond. Finer digits are noise."""
     return day_zero + dt.timedelta(milliseconds=round(serial * 86_400_000))
 
 
 def as_shown(number: float, pattern: str) -> Cell:
-    """A code such as 0070 is often the number 70, shown with zeros."""
+    """Apply a number format that pads with zeros, since a code such as 0070 is often stored as 70."""
     if number < 0 or number != int(number) or not re.fullmatch(r"0[-0]*0", pattern := re.sub(r'[\\"]', "", pattern)):
         return number
     digits = str(int(number)).zfill(pattern.count("0"))
@@ -50,7 +50,7 @@ def as_shown(number: float, pattern: str) -> Cell:
 
 
 def _is_serial(number: float, field: Field) -> bool:
-    """A date whose cell has lost its format. With five digits it is neither a year nor 20260105."""
+    """Whether the number is a date that lost its format. With five digits it is neither a year nor 20260105."""
     is_dated = field.type is not None and (pa.types.is_date(field.type) or pa.types.is_timestamp(field.type))
     return is_dated and not field.spelling.format and 10_000 <= number < 100_000
 
@@ -107,7 +107,7 @@ def _is_skipped(row: Sequence[Cell], reading: Reading) -> bool:
 
 
 def header_in(top: Sequence[Sequence[Cell]], reading: Reading) -> int | None:
-    """Which of a sheet's first rows is the header, or with `header: false` the first row of data."""
+    """Return the index of the header among a sheet's first rows or, with `header: false`, of the first data row."""
     filled = [at for at in range(reading.format.skip_lines, len(top)) if not _is_skipped(top[at], reading)]
     if not (reading.format.header and reading.columns):
         return filled[0] if filled else None
@@ -119,18 +119,13 @@ def top_rows(rows: Iterator[Sequence[Cell]], reading: Reading) -> list[Sequence[
     return list(islice(rows, reading.format.skip_lines + HEADER_WITHIN_LINES))
 
 
-class CellPlaces:
-    """For readers of sheets, in which a record is a row."""
-
-    def lines(self, records: Sequence[int]) -> list[int]:
-        return [record + 1 for record in records]
-
+class SheetReader(Reader):
     def place(self, line: int, field: Field | None) -> str:
         return f"cell {cell_name(field.position, line)}" if field else f"row {line}"
 
 
 def rows_of_cells(rows: Iterator[Sequence[Cell]], reading: Reading, day_zero: dt.datetime = DAY_ZERO) -> Iterator[Rows]:
-    """Every row of the sheet is a record, so that a record's number gives its cells' names."""
+    """Yield the sheet in chunks. Every row is a record, so that a record's number gives its cells' names."""
     if within := reading.within:
         rows = ([*[None] * within.start, *row[within.start : within.stop]] for row in rows)
     top = top_rows(rows, reading)
@@ -168,28 +163,27 @@ def _rows(batch: list[Sequence[Cell]], layout: Layout, reading: Reading, day_zer
     filled = {
         at: [*row, *[None] * (layout.width - len(row))] for at, row in enumerate(batch) if not _is_skipped(row, reading)
     }
-    records, bad, kept, unnamed = [], [], [], set()
-    for record, row in filled.items():
-        for position in chain(layout.unnamed, range(layout.width, len(row))):
-            if not _is_blank([row[position]]):
-                unnamed.add(position)
-        if fault := _fault(record, row, layout, reading):
-            bad.append(fault)
-        else:
-            records.append(record)
-            kept.append(row)
+    unnamed = {
+        position
+        for row in filled.values()
+        for position in chain(layout.unnamed, range(layout.width, len(row)))
+        if not _is_blank([row[position]])
+    }
     ignored = list(map(reading.unnamed_values, sorted(unnamed)))
+    bad = {record: fault for record, row in filled.items() if (fault := _bad_row(record, row, layout, reading))}
+    records = [record for record in filled if record not in bad]
     columns = []
     for field in layout.fields:
-        texts = [_text(row[field.position], field, day_zero) for row in kept]
+        texts = [_text(filled[record][field.position], field, day_zero) for record in records]
         if format.trim:
             texts = [text and text.strip() for text in texts]
         texts = [text or ("" if format.keep_empty else None) for text in texts]
         columns.append(without_nulls(pa.array(texts, pa.string()), format.null_values))
-    return Rows(layout, columns, np.array(records, np.int64), len(batch), bad, ignored, partial(_backwards, filled))
+    backwards = partial(_backwards, filled)
+    return Rows(layout, columns, np.array(records, np.int64), len(batch), list(bad.values()), ignored, backwards)
 
 
-def _fault(record: int, row: Sequence[Cell], layout: Layout, reading: Reading) -> BadRow | None:
+def _bad_row(record: int, row: Sequence[Cell], layout: Layout, reading: Reading) -> BadRow | None:
     for field in layout.fields:
         if isinstance(cell := row[field.position], ErrorCell) and cell.code not in reading.format.null_values:
             return BadRow(record, f"the cell shows {cell.code}. {cell.remedy}", field)

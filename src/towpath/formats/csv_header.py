@@ -1,11 +1,13 @@
-"""Finding a CSV's header and delimiter in its first lines."""
+"""Find a CSV's header and delimiter in its first lines."""
 
 import csv
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, chain, islice
+from typing import NamedTuple
 
+from towpath.formats.csv_syntax import Dialect
 from towpath.formats.layout import HEADER_WITHIN_LINES, Layout, Reading
 from towpath.formats.signatures import html_problem, json_problem, markup_problem
 from towpath.formats.streams import FileError, wrong_encoding
@@ -15,32 +17,24 @@ _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 _EXCEL_HINT = re.compile(r'"?sep=([^\r\n"]?)"?[,;|\s]*', re.IGNORECASE)
 _ROWS_TO_COMPARE = 20
 _DECIMAL_COMMA = re.compile(r"\d,\d")
+_dialect = lru_cache(Dialect)  # so that its patterns are not built again for each file
 
 
-@dataclass(frozen=True)
-class Start:
-    layout: Layout
-    delimiter: str
-    offset: int  # of the first record after the header
-    is_spaced: bool = False  # whether a space follows each delimiter, as part of it
+class CsvRow(NamedTuple):
+    """A row that may be the header, as one delimiter splits it."""
 
-
-@dataclass(frozen=True)
-class _Line:
     cells: list[str]
     delimiter: str
-    first: int  # counted from 0
-    after: int
+    first: int  # its first line, counted from 0
+    after: int  # the line that follows it
 
 
-def find_start(head: bytes, reading: Reading) -> Start | None:
-    """None for a file with nothing in it."""
+def find_start(head: bytes, reading: Reading) -> tuple[Layout, Dialect, int] | None:
+    """Return the file's layout, its dialect and the offset of its first row of data, or None if it is blank."""
     format = reading.format
-    found = islice(_LINE.finditer(head), format.skip_lines + HEADER_WITHIN_LINES)
-    raw = [line[0] for line in found]
+    raw = [line[0] for line in islice(_LINE.finditer(head), format.skip_lines + HEADER_WITHIN_LINES)]
     lines = [line.decode(errors="replace") for line in raw]
-    delimiters = _delimiters(lines, reading)
-    candidates = [_rows(lines, delimiter, reading) for delimiter in delimiters]
+    candidates = [_rows(lines, delimiter, reading) for delimiter in _delimiters(lines, reading)]
     try:
         line = (_declared_header if format.header and reading.columns else _first_row)(candidates, reading)
     except FileError:
@@ -52,43 +46,45 @@ def find_start(head: bytes, reading: Reading) -> Start | None:
         if head[sum(map(len, raw)) :].strip(b",;|\t\r\n "):
             raise FileError(f"has no header or row in its first {len(raw)} lines. Set `format.skip_lines`.")
         return None
-    offsets = [0, *accumulate(map(len, raw))]
-    if not format.header:
-        return Start(reading.by_position(len(line.cells)), line.delimiter, offsets[line.first])
-    if not reading.columns and any("\ufffd" in cell for cell in line.cells):
-        raise wrong_encoding(format, line.first + 1)
-    gaps, top = len(line.cells) - 1, [lines[line.first], *lines[line.after : line.after + 1]]
-    is_spaced = gaps > 0 and all(each.count(f"{line.delimiter} ") >= gaps for each in top)
-    return Start(reading.by_name(line.cells, line.first + 1), line.delimiter, offsets[line.after], is_spaced)
+    trim, offsets = format.trim, [0, *accumulate(map(len, raw))]
+    if format.header:
+        if not reading.columns and any("\ufffd" in cell for cell in line.cells):
+            raise wrong_encoding(format, line.first + 1)
+        gaps, top = len(line.cells) - 1, [lines[line.first], *lines[line.after : line.after + 1]]
+        trim |= gaps > 0 and all(each.count(f"{line.delimiter} ") >= gaps for each in top)  # as in `a, b, c`
+        layout, offset = reading.by_name(line.cells, line.first + 1), offsets[line.after]
+    else:
+        layout, offset = reading.by_position(len(line.cells)), offsets[line.first]
+    return layout, _dialect(line.delimiter, format.quote, format.escape, format.comment, trim), offset
 
 
 def stated_delimiter(line: str) -> str | None:
-    """The delimiter that a line such as `sep=;` gives to Excel."""
+    """Return the delimiter that a line such as `sep=;` gives to Excel."""
     found = _EXCEL_HINT.fullmatch(line)
     return found[1] if found and found[1] and found[1].isascii() and not found[1].isalnum() else None
 
 
 def _delimiters(lines: list[str], reading: Reading) -> str:
-    """Those that the file may have."""
+    """Return the delimiters that the file may have."""
     format = reading.format
     for at, line in enumerate(lines[: format.skip_lines + 1]):
         if stated := stated_delimiter(line):
             if format.delimiter not in (None, stated) and at == format.skip_lines:
                 raise FileError(
                     "`sep=` names a delimiter other than `format.delimiter`. Remove that setting to obey the file, "
-                    "or pass over the line with `format.skip_lines`.",
+                    "or skip the line with `format.skip_lines`.",
                     line=at + 1,
                 )
             return format.delimiter or stated
     return format.delimiter or DELIMITERS
 
 
-def _is_as_declared(line: _Line, head: bytes, reading: Reading) -> bool:
+def _is_as_declared(line: CsvRow, head: bytes, reading: Reading) -> bool:
     """Whether the file has the shape that the pipeline gives it, in which case its values may be markup or JSON."""
     if reading.format.header:
         return bool(reading.columns)
-    is_telling = len(line.cells) > 1 or reading.format.quote == "none"
-    return is_telling and reading.fits_by_position(len(line.cells)) and not html_problem(head)
+    is_conclusive = len(line.cells) > 1 or reading.format.quote == "none"
+    return is_conclusive and reading.fits_by_position(len(line.cells)) and not html_problem(head)
 
 
 def _refuse_document(head: bytes) -> None:
@@ -96,8 +92,8 @@ def _refuse_document(head: bytes) -> None:
         raise FileError(problem)
 
 
-def _rows(lines: list[str], delimiter: str, reading: Reading) -> Iterator[_Line]:
-    """A row from each line on, so that a stray quote in a title cannot swallow the header."""
+def _rows(lines: list[str], delimiter: str, reading: Reading) -> Iterator[CsvRow]:
+    """Yield the row that starts on each line, so that a stray quote in a title cannot swallow the header."""
     format = reading.format
     for first in range(format.skip_lines, len(lines)):
         line = lines[first]
@@ -118,11 +114,11 @@ def _rows(lines: list[str], delimiter: str, reading: Reading) -> Iterator[_Line]
             if format.header and not reading.columns:
                 raise FileError("the header has a name of over 128 KiB, which is the limit.", line=first + 1) from None
             cells = [cell[:80] for cell in line.split(delimiter)]
-        yield _Line(cells, delimiter, first, first + reader.line_num)
+        yield CsvRow(cells, delimiter, first, first + reader.line_num)
 
 
-def _declared_header(candidates: list[Iterator[_Line]], reading: Reading) -> _Line | None:
-    seen: list[_Line] = []
+def _declared_header(candidates: list[Iterator[CsvRow]], reading: Reading) -> CsvRow | None:
+    seen: list[CsvRow] = []
 
     def rows() -> Iterator[list[str]]:
         for line in chain.from_iterable(zip(*candidates, strict=False)):
@@ -140,7 +136,7 @@ def _declared_header(candidates: list[Iterator[_Line]], reading: Reading) -> _Li
     return None
 
 
-def _first_row(candidates: list[Iterator[_Line]], reading: Reading) -> _Line | None:
+def _first_row(candidates: list[Iterator[CsvRow]], reading: Reading) -> CsvRow | None:
     firsts = [(line, rows) for rows in candidates for line in islice(rows, 1)]
     if not firsts:
         return None
@@ -152,15 +148,15 @@ def _first_row(candidates: list[Iterator[_Line]], reading: Reading) -> _Line | N
     if not reading.format.header and not _DECIMAL_COMMA.search(best.delimiter.join(best.cells)):
         return best
     fewest = 2 if reading.format.header else max(2, len(best.cells))
-    rivals = [(line, rows) for line, rows in firsts if len(line.cells) >= fewest]
-    if len(rivals) > 1 and sum(_is_table(line, rows, reading) for line, rows in rivals) > 1:
+    others = [(line, rows) for line, rows in firsts if len(line.cells) >= fewest]
+    if len(others) > 1 and sum(_is_table(line, rows, reading) for line, rows in others) > 1:
         raise FileError(
             "the rows split evenly at more than one delimiter. Set `format.delimiter`.", line=best.first + 1
         )
     return best
 
 
-def _is_table(first: _Line, rest: Iterator[_Line], reading: Reading) -> bool:
+def _is_table(first: CsvRow, rest: Iterator[CsvRow], reading: Reading) -> bool:
     """Whether the top rows are all as wide as the first, and none was split inside its quotes."""
     top, quote = [first, *islice(rest, _ROWS_TO_COMPARE)], reading.format.quote
     return (len(top) > 1 or not reading.format.header) and all(

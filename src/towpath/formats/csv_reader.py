@@ -1,11 +1,11 @@
-"""CSV, cut at record ends so that pyarrow can parse the pieces on several threads."""
+"""Read CSV in chunks of whole records, which pyarrow parses on several threads."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,16 +16,9 @@ from towpath.config.reading import bad_rows_allowed
 from towpath.errors import counted
 from towpath.formats.csv_header import find_start
 from towpath.formats.csv_syntax import CR, LF, Dialect, last_line_end
-from towpath.formats.layout import HEADER_WITHIN_LINES, Field, Layout, Reading
-from towpath.formats.raw import REPEATED_HEADER, BadRow, Rows
-from towpath.formats.streams import (
-    MAX_ROW_BYTES,
-    FileError,
-    count_lines,
-    row_too_long,
-    utf8_blocks,
-    wrong_encoding,
-)
+from towpath.formats.layout import HEADER_WITHIN_LINES, Layout, Reading
+from towpath.formats.raw import REPEATED_HEADER, BadRow, Reader, Rows
+from towpath.formats.streams import MAX_ROW_BYTES, FileError, count_lines, row_too_long, utf8_blocks, wrong_encoding
 from towpath.values.arrays import Numbers, flags, whole
 
 _QUOTE_REMEDY = (
@@ -34,14 +27,7 @@ _QUOTE_REMEDY = (
 )
 
 
-class _Parsed(NamedTuple):
-    columns: dict[int, pa.Array]  # by position
-    records: Numbers
-    span: int
-    bad: list[BadRow]
-
-
-class CsvReader:
+class CsvReader(Reader):
     _layout: Layout
     _dialect: Dialect
 
@@ -55,7 +41,7 @@ class CsvReader:
             yield partial(self._rows, offset, data, is_strict)
 
     def _chunks(self) -> Iterator[tuple[int, bytes, bool]]:
-        """Whole records, with their offset in the text and whether they are strict CSV."""
+        """Yield each chunk's offset in the text, its whole records, and whether they are strict CSV."""
         blocks = utf8_blocks(self._path, self._format)
         data = b""
         for block in blocks:
@@ -66,10 +52,8 @@ class CsvReader:
             raise row_too_long(1)
         if not (start := find_start(data, self._reading)):
             return
-        format = self._format.model_copy(update={"trim": True}) if start.is_spaced else self._format
-        self._layout, self._dialect = start.layout, Dialect.of(format, start.delimiter)
-        offset, data = start.offset, data[start.offset :]
-        rest, finished = b"", False
+        self._layout, self._dialect, offset = start
+        data, rest, finished = data[offset:], b"", False
         while data or not finished:
             if not finished:
                 more = next(blocks, None)
@@ -80,8 +64,8 @@ class CsvReader:
                 data, rest = b"".join([data, rest, memoryview(more)[:end]]), more[end:]
             end, is_strict = self._dialect.cut(data)
             if end:
-                if end > MAX_ROW_BYTES:
-                    self._check_row_lengths(offset, data[:end], is_strict)
+                if end > MAX_ROW_BYTES and self._first_record_length(data[:end], is_strict) > MAX_ROW_BYTES:
+                    raise row_too_long(self._line_at(offset))
                 yield offset, data[:end], is_strict
                 offset, data = offset + end, data[end:]
             elif self._dialect.starts_malformed(data):
@@ -91,30 +75,30 @@ class CsvReader:
             elif len(data) > MAX_ROW_BYTES:
                 raise row_too_long(self._line_at(offset))
 
-    def _check_row_lengths(self, offset: int, data: bytes, is_strict: bool) -> None:
+    def _first_record_length(self, data: bytes, is_strict: bool) -> int:
         """Only a chunk's first record can have outgrown a block."""
-        if self._dialect.records(self._dialect.strict(data, is_strict), 1).ends[0] > MAX_ROW_BYTES:
-            raise row_too_long(self._line_at(offset))
+        return int(self._dialect.records(self._dialect.strict(data, is_strict), 1).ends[0])
 
     def _rows(self, offset: int, data: bytes, is_strict: bool) -> Rows:
         layout, strict = self._layout, self._dialect.strict(data, is_strict)
-        columns, records, span, bad = self._parse(offset, data, strict)
+        if columns := self._parse_if_regular(offset, data, strict):
+            span = len(next(iter(columns.values())))
+            records, bad = np.arange(span), list[BadRow]()
+        else:
+            kept, records, span, bad = self._remove_irregular(strict)
+            columns = self._columns(kept)
         filled = [at for at in layout.unnamed if flags(pc.not_equal(columns[at], b"")).any()]
         ignored = list(map(self._reading.unnamed_values, filled))
-        read = [columns[field.position] for field in layout.fields]
+        rows = Rows(layout, [columns[field.position] for field in layout.fields], records, span, bad, ignored)
         if layout.named < 2:
-            return Rows(layout, read, records, span, bad, ignored)
-        backwards = partial(self._backwards, strict, span)
-        rows = Rows(layout, read, records, span, bad, ignored, backwards)
+            return rows
+        rows = replace(rows, backwards=lambda: zip(count(span - 1, -1), self._dialect.backwards(strict)))
         if not (repeats := self._repeated_headers(columns, len(records))).any():
             return rows
         return rows.without(repeats, [BadRow(record, REPEATED_HEADER) for record in records[repeats].tolist()])
 
-    def _backwards(self, strict: bytes, span: int) -> Iterator[tuple[int, list[str]]]:
-        return zip(count(span - 1, -1), self._dialect.backwards(strict))
-
     def _repeated_headers(self, columns: dict[int, pa.Array], rows: int) -> Numbers:
-        """Files that were joined end to end repeat their header, which would pass for a row of text."""
+        """Mark the rows that repeat the header, as happens in files that were joined end to end."""
         named = [(name, columns[at]) for at in columns if (name := self._layout.header[at])]
         repeats = np.ones(rows, bool)
         for name, column in sorted(named, key=lambda each: each[1].get_total_buffer_size()):
@@ -125,30 +109,27 @@ class CsvReader:
             repeats[at] = all(_bare(column[at]) == name for name, column in named)
         return repeats
 
-    def _parse(self, offset: int, data: bytes, strict: bytes) -> _Parsed:
+    def _parse_if_regular(self, offset: int, data: bytes, strict: bytes) -> dict[int, pa.Array] | None:
+        """Return the columns by position, or None if some record may be blank or have the wrong number of fields."""
         try:
             columns = self._columns(strict)
-            if not _may_hold_blank_rows(read := list(columns.values()), self._format.keep_empty):
-                return _Parsed(columns, np.arange(len(read[0])), len(read[0]), [])
         except pa.ArrowInvalid:
             try:
                 data.decode()
             except UnicodeDecodeError as error:
                 raise wrong_encoding(self._format, self._line_at(offset + error.start)) from None
-        return self._parse_carefully(strict)
+            return None
+        return None if _may_hold_blank_rows(list(columns.values()), self._format.keep_empty) else columns
 
-    def _parse_carefully(self, strict: bytes) -> _Parsed:
-        """Take out the blank and ragged records, then parse the rest."""
-        width = self._layout.width
-        records = self._dialect.records(strict, width)
-        numbers = np.cumsum(~records.blank) - 1
-        whole_rows = ~records.blank & (records.fields == width)
-        bad = [
-            self._ragged(int(numbers[at]), int(records.fields[at]), strict[records.starts[at] : records.ends[at]])
-            for at in np.flatnonzero(~records.blank & ~whole_rows)[: bad_rows_allowed(self._format.max_bad_rows) + 1]
-        ]
-        kept = np.frombuffer(strict, np.uint8)[np.repeat(whole_rows, records.ends - records.starts + 1)]
-        return _Parsed(self._columns(kept.tobytes()), numbers[whole_rows], int(numbers[-1]) + 1, bad)
+    def _remove_irregular(self, strict: bytes) -> tuple[bytes, Numbers, int, list[BadRow]]:
+        """Return the text of the good records, their numbers, the count of all records, and the ragged ones."""
+        starts, ends, fields, blank = self._dialect.records(strict, self._layout.width)
+        numbers = np.cumsum(~blank) - 1
+        good = ~blank & (fields == self._layout.width)
+        ragged = np.flatnonzero(~blank & ~good)[: bad_rows_allowed(self._format.max_bad_rows) + 1]
+        bad = [self._ragged(int(numbers[at]), int(fields[at]), strict[starts[at] : ends[at]]) for at in ragged]
+        kept = np.frombuffer(strict, np.uint8)[np.repeat(good, ends - starts + 1)]
+        return kept.tobytes(), numbers[good], int(numbers[-1]) + 1, bad
 
     def _ragged(self, record: int, fields: int, text: bytes) -> BadRow:
         width = self._layout.width
@@ -156,7 +137,7 @@ class CsvReader:
         cause += "A value that holds the delimiter needs quotes" if fields > width else "Check `format.delimiter`"
         if self._format.header and not self._reading.columns and record == 0:
             cause += "; if a title stands above the header, set `format.skip_lines`"
-        # Which field is which cannot be told, so the text is kept only if none could be private.
+        # The fields cannot be matched to columns, so the text is kept only if no column is private.
         public = self._layout.hides_nothing and fields < width
         public &= not (self._reading.columns and self._layout.unnamed)
         content = json.dumps(text.decode(errors="replace"), ensure_ascii=False) if public else None
@@ -179,9 +160,7 @@ class CsvReader:
             ),
             csv.ConvertOptions(
                 include_columns=list(map(str, read)),
-                column_types={
-                    str(at): pa.binary() for at in read if at not in loaded
-                },  # their encoding does not matter
+                column_types={str(at): pa.binary() for at in read if at not in loaded},  # so any encoding will do
                 default_column_type=pa.string(),
                 null_values=[*format.null_values, *([] if format.keep_empty else [""])],
                 strings_can_be_null=True,
@@ -189,9 +168,6 @@ class CsvReader:
             ),
         )
         return {at: whole(table[str(at)]) for at in read}
-
-    def finish(self) -> list[str]:
-        return []
 
     def _line_at(self, offset: int) -> int:
         line, previous = 1, b""
@@ -217,9 +193,6 @@ class CsvReader:
             if not len(wanted):
                 break
         return lines
-
-    def place(self, line: int, field: Field | None) -> str:
-        return f"line {line}"
 
 
 def _bare(cell: pa.Scalar) -> str:

@@ -1,4 +1,4 @@
-"""Where a CSV's records end, and how its dialect becomes the strict one that pyarrow is given.
+"""Find where a CSV's records end, and rewrite its dialect as the strict one that pyarrow is given.
 
 pyarrow accepts any quoting, and an unclosed quote makes it swallow the rows that follow. So quotes are
 checked here first. Most files are strict already, which numpy confirms; the rest take a regular expression.
@@ -6,12 +6,11 @@ checked here first. Most files are strict already, which numpy confirms; the res
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from towpath.config.reading import Format
 from towpath.values.arrays import Numbers
 
 CR, LF = 13, 10
@@ -22,14 +21,11 @@ def last_line_end(data: bytes, before: int) -> int:
     return data.rfind(b"\n", 0, before) + 1 or data.rfind(b"\r", 0, min(before, len(data) - 1)) + 1
 
 
-def _among(characters: bytes) -> Numbers:
-    table = np.zeros(256, bool)
-    table[list(characters)] = True
-    return table
+def _lookup_table(characters: bytes) -> Numbers:
+    return np.isin(np.arange(256), list(characters))
 
 
-@dataclass(frozen=True)
-class Records:
+class RecordIndex(NamedTuple):
     """The records of strict CSV, found without parsing their fields."""
 
     starts: Numbers
@@ -38,23 +34,29 @@ class Records:
     blank: Numbers
 
 
-@dataclass(frozen=True)
 class Dialect:
-    delimiter: bytes
-    quote: bytes  # empty for none, as are the next two
-    escape: bytes
-    comment: bytes
-    trim: bool
-
-    @classmethod
-    def of(cls, format: Format, delimiter: str) -> "Dialect":
-        quote = "" if format.quote == "none" else format.quote
-        escape = format.escape if quote and format.escape and format.escape not in ("none", quote) else ""
-        comment = (format.comment or "").encode()
-        return _shared(cls(delimiter.encode(), quote.encode(), escape.encode(), comment, format.trim))
+    def __init__(self, delimiter: str, quote: str, escape: str | None, comment: str | None, trim: bool) -> None:
+        """The arguments are as in `format`. The attributes are bytes, which are empty where there is no such mark."""
+        self.delimiter = delimiter.encode()
+        self.quote = b"" if quote == "none" else quote.encode()
+        self.escape = escape.encode() if self.quote and escape and escape not in ("none", quote) else b""
+        self.comment = (comment or "").encode()
+        self.trim = trim
+        self._spaces = b" \t".replace(self.delimiter, b"")
+        marker, escaper = re.escape(self.comment), re.escape(self.escape)
+        self._comment_line = re.compile(rb"%b(?<=[\r\n]%b)" % (marker, marker))  # the marker first, for a quick search
+        self._escapes = re.compile(b"%b(%b)|%b(%b)" % (escaper, escaper, escaper, re.escape(self.quote)))
+        self._field = self._pattern("DELIMITER ( FIELD )")
+        self._whole_records = self._pattern(r"(?: (?> COMMENT | FIELD (?: DELIMITER FIELD )*+ ) (?: \r\n? | \n ) )*+")
+        self._malformed = self._pattern(r"(?! COMMENT ) (?: FIELD DELIMITER )*+ PAD QUOTE BODY QUOTE PAD [^EDGE]")
+        self._irregular = self._pattern(
+            r"""(?<![^EDGE]) (?: (?<![^\r\n]) COMMENT
+                               | PAD QUOTE (?P<quoted> BODY ) QUOTE PAD
+                               | (?P<stray> (?: (?!QUOTE) [^EDGE] )*+ QUOTE [^EDGE]*+ ) )"""
+        )
 
     def cut(self, data: bytes) -> tuple[int, bool]:
-        """Where the last whole, well-formed record ends, and whether the text up to there is strict."""
+        """Return where the last whole, well-formed record ends, and whether the text up to there is strict."""
         end = last_line_end(data, len(data))
         if not (self.comment and (data.startswith(self.comment) or self._comment_line.search(data))):
             if not self.quote or self.quote not in data:
@@ -72,12 +74,12 @@ class Dialect:
         return bool(self.quote) and self._malformed.match(data) is not None
 
     def strict(self, data: bytes, is_strict: bool) -> bytes:
-        """The same records on the same lines, with no comment, escape, stray quote or space to trim."""
+        """Return the same records on the same lines, with no comment, escape, stray quote or space to trim."""
         if not is_strict:
             data = self._irregular.sub(self._regular, data)
         return self._trimmed(data) if self.trim else data
 
-    def records(self, data: bytes, width: int) -> Records:
+    def records(self, data: bytes, width: int) -> RecordIndex:
         text = np.frombuffer(data, np.uint8)
         quotes = self._quotes(data, len(data))
 
@@ -93,10 +95,10 @@ class Dialect:
         if width > 1:
             for at in np.flatnonzero(~blank & (delimiters == 0) & (text[starts] <= ord(" "))):
                 blank[at] = data[starts[at] : ends[at]].isspace()
-        return Records(starts, ends, delimiters + 1, blank)
+        return RecordIndex(starts, ends, delimiters + 1, blank)
 
     def backwards(self, data: bytes) -> Iterator[list[str]]:
-        """The fields of each record of strict CSV that is not blank, from the last record to the first."""
+        """Yield the fields of each record of strict CSV that is not blank, from the last record to the first."""
         end = start = len(data)
         quotes = 0
         while start > 0:
@@ -115,7 +117,7 @@ class Dialect:
 
     def _are_strict(self, data: bytes, quotes: Numbers) -> bool:
         """Whether quotes alternate between opening and closing a field. A doubled quote looks like both."""
-        text, edge = np.frombuffer(data, np.uint8), _among(self.delimiter + self.quote + b"\r\n")
+        text, edge = np.frombuffer(data, np.uint8), _lookup_table(self.delimiter + self.quote + b"\r\n")
         opening, closing = quotes[0::2], quotes[1::2]
         return bool((edge[text[opening - 1]] | (opening == 0)).all() and edge[text[closing + 1]].all())
 
@@ -131,7 +133,7 @@ class Dialect:
             return data
         run_starts = np.flatnonzero(np.diff(spaces, prepend=-2) > 1)
         lengths = np.diff(run_starts, append=len(spaces))
-        first, edge = spaces[run_starts], _among(self.delimiter + b"\r\n")
+        first, edge = spaces[run_starts], _lookup_table(self.delimiter + b"\r\n")
         outer = edge[text[first - 1]] | edge[text[first + lengths]]  # text[-1] is the final line break
         return np.delete(text, spaces[np.repeat(outer, lengths)]).tobytes()
 
@@ -153,36 +155,6 @@ class Dialect:
             pattern = pattern.replace(name, piece)
         return re.compile(pattern, re.VERBOSE)
 
-    @cached_property
-    def _comment_line(self) -> re.Pattern[bytes]:
-        marker = re.escape(self.comment)
-        return re.compile(rb"%b(?<=[\r\n]%b)" % (marker, marker))  # the marker first, for a quick search
-
-    @cached_property
-    def _whole_records(self) -> re.Pattern[bytes]:
-        return self._pattern(r"(?: (?> COMMENT | FIELD (?: DELIMITER FIELD )*+ ) (?: \r\n? | \n ) )*+")
-
-    @cached_property
-    def _field(self) -> re.Pattern[bytes]:
-        return self._pattern("DELIMITER ( FIELD )")
-
-    @cached_property
-    def _malformed(self) -> re.Pattern[bytes]:
-        return self._pattern(r"(?! COMMENT ) (?: FIELD DELIMITER )*+ PAD QUOTE BODY QUOTE PAD [^EDGE]")
-
-    @cached_property
-    def _irregular(self) -> re.Pattern[bytes]:
-        return self._pattern(
-            r"""(?<![^EDGE]) (?: (?<![^\r\n]) COMMENT
-                               | PAD QUOTE (?P<quoted> BODY ) QUOTE PAD
-                               | (?P<stray> (?: (?!QUOTE) [^EDGE] )*+ QUOTE [^EDGE]*+ ) )"""
-        )
-
-    @cached_property
-    def _escapes(self) -> re.Pattern[bytes]:
-        quote, escape = re.escape(self.quote), re.escape(self.escape)
-        return re.compile(b"%b(%b)|%b(%b)" % (escape, escape, escape, quote))
-
     def _regular(self, found: re.Match[bytes]) -> bytes:
         if stray := found["stray"]:
             body = (stray.strip(self._spaces) if self.trim else stray).replace(self.quote, self.quote * 2)
@@ -191,9 +163,3 @@ class Dialect:
         elif self.escape and self.escape in body:
             body = self._escapes.sub(rb"\1\2\2", body)
         return self.quote + body + self.quote
-
-
-@lru_cache
-def _shared(dialect: Dialect) -> Dialect:
-    """One instance for equal dialects, so that their patterns are not built again for each file."""
-    return dialect

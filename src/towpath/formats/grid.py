@@ -1,4 +1,4 @@
-"""Typed rows as a spreadsheet's cells, the same for every kind of workbook."""
+"""Convert typed rows to a spreadsheet's cells, in the same way for every kind of workbook."""
 
 import tempfile
 from collections.abc import Iterator
@@ -30,12 +30,12 @@ class Limits:
 
 
 def date_pattern(type: pa.DataType) -> str | None:
-    """How a column's numbers must be shown, if they are dates or times."""
+    """Return the number format for a column of dates or times, or None for any other."""
     return "yyyy-mm-dd hh:mm:ss" if pa.types.is_timestamp(type) else _PATTERNS.get(type)
 
 
 class Grid:
-    """A tab's new content, header first. It waits on the disk, so that a limit is met before anything is written."""
+    """A tab's new content, header first. It is spooled to disk, so that every limit is checked before writing."""
 
     def __init__(self, label: str, columns: pa.Schema, limits: Limits, timezone: str) -> None:
         self.columns = columns
@@ -66,7 +66,7 @@ class Grid:
                 raise RefusedRowError(row, name, f"the value is longer than the {most:,} characters that a cell holds.")
 
     def rows(self, first_day: int = 0) -> Iterator[tuple[Value, ...]]:
-        """`first_day` is for a workbook that counts its days from a later one."""
+        """Yield the header and then each row. `first_day` is for a workbook that counts its days from 1904."""
         self._file.seek(0)
         yield tuple(self.columns.names)
         for batch in pa.ipc.open_stream(self._file):
@@ -77,7 +77,7 @@ class Grid:
 
 
 def _cells(values: pa.Array, timezone: str, first_day: int) -> list[Value]:
-    """What a cell's number cannot hold exactly becomes text."""
+    """Return a column's cells. A value that a cell's number cannot hold exactly becomes text."""
     if values.type == pa.bool_():
         return list(values.to_pylist())
     if values.type == TYPES["timestamp"]:
@@ -102,7 +102,7 @@ def _cells(values: pa.Array, timezone: str, first_day: int) -> list[Value]:
 
 
 def _serials(values: pa.Array, first_day: int) -> pa.Array:
-    """Days from the sheet's day 0. They are good to the millisecond, so finer time is dropped."""
+    """Return the days since the sheet's day 0. They are exact to the millisecond, so finer time is dropped."""
     if pa.types.is_time(values.type):
         return pc.divide(pc.divide(values.view(pa.int64()), 1_000), DAY / 1_000)
     millis = pc.floor_temporal(values.cast(TYPES["datetime"]), unit="millisecond").cast(pa.timestamp("ms"))

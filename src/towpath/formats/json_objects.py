@@ -1,4 +1,4 @@
-"""Lines of JSON objects as columns of their values' own text."""
+"""Split lines of JSON objects into columns, keeping each value as the text that was written."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -24,7 +24,7 @@ object_in = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 @dataclass(frozen=True)
-class Objects:
+class JsonObjects:
     keys: list[str]
     written: Callable[[str], pa.Array]  # a key's values, with NULL for null or none
     records: Numbers  # the line of each object, from 0
@@ -32,12 +32,12 @@ class Objects:
     repeating: list[int]  # the lines of the objects that have a key twice
 
 
-def objects_in(lines: list[bytes], text: bytes) -> Objects:
-    """`text` is the lines end to end."""
+def objects_in(lines: list[bytes], text: bytes) -> JsonObjects:
+    """Decode one object from each line. `text` is the same lines, joined."""
     with suppress(*_UNREADABLE, ValueError):  # the last for a key that cannot name a field
         keys = _keys(map(object_in, lines[:_SAMPLE_LINES]))
         if 0 < len(keys) <= _MOST_SHARED_KEYS and len(keys) * len(lines) <= _MOST_VALUES:
-            return _alike(lines, text, keys)
+            return _with_known_keys(lines, text, keys)
     objects, records, bad = [], [], []
     for record, line in enumerate(lines):
         try:
@@ -49,31 +49,24 @@ def objects_in(lines: list[bytes], text: bytes) -> Objects:
     keys = _keys(objects)
     kept = colons(b"".join(chain.from_iterable(map(dict.values, objects)))) + sum(map(len, objects))
     is_whole = kept == colons(text) - sum(lines[at].count(b":") for at in bad)
-    return Objects(
-        keys,
-        lambda key: _values(_texts(map(dict.get, objects, repeat(key), repeat(_ABSENT)))[: len(objects)]),
-        np.array(records, np.int64),
-        bad,
-        [] if is_whole else _repeating(lines, records),
-    )
+
+    def written(key: str) -> pa.Array:
+        return _values(_texts(map(dict.get, objects, repeat(key), repeat(_ABSENT)))[: len(objects)])
+
+    return JsonObjects(keys, written, np.array(records, np.int64), bad, [] if is_whole else _repeating(lines, records))
 
 
-def _alike(lines: list[bytes], text: bytes, keys: list[str]) -> Objects:
-    """In half the time, if no line has any other key."""
+def _with_known_keys(lines: list[bytes], text: bytes, keys: list[str]) -> JsonObjects:
+    """Decode twice as fast as the general way. Raise DecodeError if a line has any other key."""
     texts = _texts(chain.from_iterable(map(msgspec.structs.astuple, map(_decoder(tuple(keys)), lines))))
     is_whole = colons(text_bytes(texts)[0]) + flags(pc.not_equal(texts, "")).sum() == colons(text)
     values, records = _values(texts), np.arange(len(lines))
-    return Objects(
-        keys,
-        lambda key: values.take(records * len(keys) + keys.index(key)),
-        records,
-        [],
-        [] if is_whole else _repeating(lines, range(len(lines))),
-    )
+    repeating = [] if is_whole else _repeating(lines, range(len(lines)))
+    return JsonObjects(keys, lambda key: values.take(records * len(keys) + keys.index(key)), records, [], repeating)
 
 
 def _repeating(lines: list[bytes], records: Iterable[int]) -> list[int]:
-    """For lines that have more colons than their keys and values account for, if only because a key holds one."""
+    """Return the records that have a key twice. This is slow, so call it only when colons went missing."""
     return [at for at in records if _may_repeat(lines[at]) and repeats_key(lines[at], nested=False)]
 
 

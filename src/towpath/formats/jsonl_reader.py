@@ -1,6 +1,6 @@
-"""JSON Lines. Values are taken as the text that was written, so that no number passes through a float."""
+"""Read JSON Lines. Values are taken as the text that was written, so that no number passes through a float."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towpath.errors import listed
-from towpath.formats.json_objects import Objects, object_in, objects_in
+from towpath.formats.json_objects import JsonObjects, object_in, objects_in
 from towpath.formats.layout import Field, Layout, Reading
-from towpath.formats.raw import BadRow, Rows, without_nulls
+from towpath.formats.raw import BadRow, Reader, Rows, without_nulls
 from towpath.formats.signatures import markup_problem
 from towpath.formats.streams import MAX_ROW_BYTES, FileError, row_too_long, utf8_blocks, wrong_encoding
 from towpath.values.arrays import Numbers, flags
@@ -24,7 +24,7 @@ _NOT_AN_OBJECT = "the line is not one JSON object, or is nested too deeply. JSON
 _REPEATED_KEY = "the object has one key twice, perhaps in different letter case. Remove or rename either"
 
 
-class JsonLinesReader:
+class JsonLinesReader(Reader):
     def __init__(self, path: Path, reading: Reading) -> None:
         self._path = path
         self._reading = reading
@@ -33,7 +33,7 @@ class JsonLinesReader:
         self._each_has_undeclared_key = True
 
     def stretches(self) -> Iterator[Callable[[], Rows]]:
-        header = list(dict.fromkeys(self._reading.sources)) or self._every_key()
+        header = list(dict.fromkeys(self._reading.sources)) or self._all_keys()
         layout = self._reading.by_name(header) if header else Layout((), 0)
         for first, lines in self._chunks():
             yield partial(self._parse, layout, header, first, lines)
@@ -52,7 +52,7 @@ class JsonLinesReader:
             )
         return [f"no row has the key {names}, so NULL was loaded. If that is expected, set `optional: true`."]
 
-    def _every_key(self) -> list[str]:
+    def _all_keys(self) -> list[str]:
         keys: dict[str, str] = {}
         for first, lines in self._chunks():
             for key in self._objects(first, lines).keys:
@@ -71,7 +71,7 @@ class JsonLinesReader:
                 yield first, lines
                 first += len(lines)
 
-    def _objects(self, first: int, lines: list[bytes]) -> Objects:
+    def _objects(self, first: int, lines: list[bytes]) -> JsonObjects:
         try:
             (text := b"\n".join(lines)).decode()
         except UnicodeDecodeError as error:
@@ -111,7 +111,7 @@ class JsonLinesReader:
             empty &= flags(column.is_null())
         return [at for at in records[empty].tolist() if self._declared.isdisjoint(map(fold, object_in(lines[at])))]
 
-    def _note_keys(self, objects: Objects, lines: list[bytes]) -> None:
+    def _note_keys(self, objects: JsonObjects, lines: list[bytes]) -> None:
         """Gather what `finish` needs. The rows matter only while some required key has yet to be seen."""
         self._keys.update(objects.keys)
         if self._each_has_undeclared_key and set(self._reading.lacking(objects.keys)) & set(self._reading.required):
@@ -133,9 +133,3 @@ class JsonLinesReader:
         if self._reading.format.trim:
             values = pc.utf8_trim(values, " \t")
         return without_nulls(values, self._reading.format.null_values)
-
-    def lines(self, records: Sequence[int]) -> list[int]:
-        return [record + 1 for record in records]
-
-    def place(self, line: int, field: Field | None) -> str:
-        return f"line {line}"

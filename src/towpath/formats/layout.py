@@ -1,4 +1,4 @@
-"""Which of a file's columns are read, under what names and as what types."""
+"""Decide which of a file's columns are read, under what names and as what types."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -60,31 +60,27 @@ class Reading:
 
     @cached_property
     def sources(self) -> list[str]:
-        """The declared columns' names in the file."""
+        """Return the name that each declared column has in the file."""
         return [column.source or column.name for column in self.columns]
 
     @cached_property
-    def _folded_sources(self) -> list[tuple[str, str]]:
-        return [(name, fold(name)) for name in self.sources]
-
-    @cached_property
     def required(self) -> list[str]:
-        """The names in the file of the declared columns that are not optional."""
+        """Return the `sources` of the columns that are not optional."""
         return [name for name, column in zip(self.sources, self.columns, strict=True) if not column.optional]
 
     def lacking(self, cells: Iterable[str]) -> list[str]:
-        """The declared columns that are not among these names, optional or not."""
+        """Return the declared columns, optional or not, that are not among these names."""
         present = set(map(fold, cells))
-        return [name for name, folded in self._folded_sources if folded not in present]
+        return [name for name in self.sources if fold(name) not in present]
 
     def missing_from(self, cells: Iterable[str]) -> list[str]:
-        """What these names lack to be the header: every required column, and one column at least."""
+        """Return the columns that these names lack to be the header: it needs each required one, and at least one."""
         lacking = self.lacking(cells)
         missing = [name for name in lacking if name in self.required]
         return missing or (lacking if len(lacking) == len(self.sources) else [])
 
     def header_among(self, rows: Iterable[Sequence[str]]) -> int | None:
-        """The first of the rows that hold the most declared columns, since a title may name a few."""
+        """Return the index of the first row that holds the most declared columns. A title may name a few."""
         fitting = []
         for at, cells in enumerate(rows):
             if not (lacking := self.lacking(cells)):
@@ -112,7 +108,7 @@ class Reading:
             remedy = "If the file calls a column something else, give that name in the column's `from`."
             remedy += " If files may lack it, give the column `optional: true`."
         return FileError(
-            f"has no header with the column{'s' * (len(missing) > 1)} {listed(missing)}. {remedy}",
+            f"has no header with the {'columns' if len(missing) > 1 else 'column'} {listed(missing)}. {remedy}",
             f"The closest line has: {listed((cell[:40] for cell in closest), 30)}",
         )
 
@@ -121,8 +117,7 @@ class Reading:
         for line, cells in above:
             if 1 < sum(map(bool, header)) <= sum(bool(cell.strip()) for cell in cells) <= len(header):
                 raise FileError(
-                    "this looks like a row, but stands above the header. Move it, or pass over it with "
-                    "`format.skip_lines`.",
+                    "this looks like a row, but is above the header. Move it, or skip it with `format.skip_lines`.",
                     line=line,
                 )
 
@@ -143,7 +138,7 @@ class Reading:
                 raise FileError("the header has one name twice. Rename either column.", f"It is `{twice[0]}`.", line)
             if any("\0" in name for name in header):
                 raise FileError("a name in the header holds U+0000. Remove it, or check `format.encoding`.", line=line)
-            self._refuse_stranger(header, line)
+            self._refuse_unrelated_header(header, line)
             layout = self._layout({name: at for at, name in enumerate(header) if name}, len(header))
             return replace(layout, unnamed=unnamed, header=tuple(header))
         if ambiguous := [name for name in self.sources if fold(name) in twice]:
@@ -153,7 +148,7 @@ class Reading:
         ignored = tuple(name for at, name in enumerate(header) if name and at not in chosen.values())
         return replace(self._layout(chosen, len(header)), ignored=ignored, unnamed=unnamed, header=tuple(header))
 
-    def _refuse_stranger(self, header: list[str], line: int | None) -> None:
+    def _refuse_unrelated_header(self, header: list[str], line: int | None) -> None:
         """An error message in place of a file would otherwise pass for a header of new columns."""
         if all(each.has_default for each in self.table) or not any(header):
             return
@@ -168,7 +163,7 @@ class Reading:
             )
 
     def unnamed_values(self, position: int) -> str:
-        """How the summary names a column that has values but no name. With no `columns` it would be lost."""
+        """Name a column that has values but no name, for the summary. Refuse it if it would be lost."""
         if self.columns and self.format.header:
             return f"column {position + 1} (no name)"
         raise FileError(
@@ -187,7 +182,7 @@ class Reading:
         return 0 < width <= len(self.columns) and all(each.optional for each in self.columns[width:])
 
     def by_position(self, width: int) -> Layout:
-        """`width` gives the columns when neither the pipeline nor the table does, and shows absent optional ones."""
+        """Lay out a file with no header. `width` is the number of fields in its first row."""
         names = self.positional_names or [f"column_{number}" for number in range(1, min(width, MAX_COLUMNS) + 1)]
         first = self.within.start if self.within else 0
         width = width if self.fits_by_position(width) else len(names)

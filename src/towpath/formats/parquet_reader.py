@@ -1,6 +1,6 @@
-"""Parquet."""
+"""Read Parquet files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from towpath.formats.layout import Field, Reading
-from towpath.formats.raw import Rows, without_nulls
+from towpath.formats.raw import Reader, Rows, without_nulls
 from towpath.formats.streams import BLOCK_BYTES, FileError, seekable, unreadable
 from towpath.values.names import fold
 from towpath.values.types import TYPES
@@ -18,7 +18,7 @@ from towpath.values.types import TYPES
 _FAR_MILLISECONDS = 2**50  # about 35,000 years
 
 
-class ParquetReader:
+class ParquetReader(Reader):
     def __init__(self, path: Path, reading: Reading) -> None:
         self._path = path
         self._reading = reading
@@ -32,21 +32,16 @@ class ParquetReader:
             except (pa.ArrowException, OSError, ValueError) as error:
                 problem = "is not a whole Parquet file. Check `format.type`, or send the file again."
                 raise unreadable(stream, b"PAR1", problem, error) from None
-            yield from self._batches(file)
-
-    def _batches(self, file: parquet.ParquetFile) -> Iterator[Callable[[], Rows]]:
-        header = file.schema_arrow.names
-        if self._reading.missing_from(header):
-            raise self._reading.no_header([header])
-        layout = self._reading.by_name(header)
-        names = [header[field.position] for field in layout.fields]
-        int96 = {column.path for column in file.schema if column.physical_type == "INT96"}
-        unnamed = list(map(self._reading.unnamed_values, layout.unnamed))
-        for batch in _checked(file, list(dict.fromkeys(names)) or header[:1]):
-            columns = [
-                self._column(batch[name], each, name in int96) for name, each in zip(names, layout.fields, strict=True)
-            ]
-            yield partial(Rows, layout, columns, np.arange(len(batch)), len(batch), ignored=unnamed)
+            header = file.schema_arrow.names
+            if self._reading.missing_from(header):
+                raise self._reading.no_header([header])
+            layout = self._reading.by_name(header)
+            names = {field: header[field.position] for field in layout.fields}
+            int96 = {column.path for column in file.schema if column.physical_type == "INT96"}
+            unnamed = list(map(self._reading.unnamed_values, layout.unnamed))
+            for batch in _checked_batches(file, list(dict.fromkeys(names.values())) or header[:1]):
+                columns = [self._column(batch[name], field, name in int96) for field, name in names.items()]
+                yield partial(Rows, layout, columns, np.arange(len(batch)), len(batch), ignored=unnamed)
 
     def _column(self, values: pa.Array, field: Field, is_int96: bool) -> pa.Array:
         if is_int96:
@@ -64,18 +59,12 @@ class ParquetReader:
         is_text = values.type in (pa.string(), pa.large_string(), pa.string_view())
         return without_nulls(values.cast(pa.string()), null_values) if is_text else values
 
-    def finish(self) -> list[str]:
-        return []
-
-    def lines(self, records: Sequence[int]) -> list[int]:
-        return [record + 1 for record in records]
-
     def place(self, line: int, field: Field | None) -> str:
         return f"row {line}"
 
 
-def _checked(file: parquet.ParquetFile, names: list[str]) -> Iterator[pa.RecordBatch]:
-    """Every row group's rows, in one batch at least. Some writers leave the footer's own count of rows at 0."""
+def _checked_batches(file: parquet.ParquetFile, names: list[str]) -> Iterator[pa.RecordBatch]:
+    """Yield every row group's rows, in at least one batch. Some writers leave the footer's row count at 0."""
     groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
     held, read = sum(group.num_rows for group in groups), 0
     size = min(65_536, max(1, BLOCK_BYTES * held // max(sum(group.total_byte_size for group in groups), 1)))

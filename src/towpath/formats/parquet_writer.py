@@ -1,4 +1,4 @@
-"""Writing Parquet."""
+"""Write Parquet files."""
 
 from typing import IO
 

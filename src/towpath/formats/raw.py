@@ -1,4 +1,4 @@
-"""What every format's reader gives, and how that becomes typed rows."""
+"""The interface of a format's reader, and the step that converts its rows to their columns' types."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,6 +20,7 @@ from towpath.values.types import TYPES, standard
 
 REPEATED_HEADER = "the row repeats the header"
 _NUL = "the value holds the character U+0000, which the destination cannot store. Remove it from the file"
+_OUT_OF_RANGE = "the value is outside the years 1 to 9999. Fix it in the file"
 _ESCAPED_NUL = r"(^|[^\\])(\\\\)*\\u0000"
 
 
@@ -34,18 +35,18 @@ class BadRow:
 
 @dataclass(frozen=True)
 class Rows:
-    """A stretch of a file, whose records are numbered from 0. Those in neither `records` nor `bad` are blank."""
+    """A chunk of a file, whose records are numbered from 0. A record in neither `records` nor `bad` is blank."""
 
     layout: Layout
     columns: Sequence[pa.Array]  # one for each field
     records: Numbers  # the record that each row came from
-    span: int  # how many records the stretch covers
+    span: int  # how many records the chunk covers
     bad: Sequence[BadRow] = ()
     ignored: Sequence[str] = ()
     backwards: Callable[[], Iterable[tuple[int, Sequence[str]]]] = tuple  # each record and all its cells, last first
 
     def without(self, rows: Numbers, bad: Iterable[BadRow]) -> "Rows":
-        """A record that was bad already takes its new cause."""
+        """Remove the rows that a mask marks, and add these bad rows. A record that was bad takes its new cause."""
         by_record = {row.record: row for row in [*self.bad, *bad]}
         return replace(
             self,
@@ -55,7 +56,7 @@ class Rows:
         )
 
     def batch(self) -> pa.RecordBatch:
-        """The columns under their names, with NULL for the optional ones that the file lacks."""
+        """Return the named columns, with NULL for the optional ones that the file lacks."""
         names, columns = [field.name for field in self.layout.fields], list(self.columns)
         for field in self.layout.absent:
             names.insert(field.position, field.name)
@@ -64,17 +65,22 @@ class Rows:
 
 
 class Reader(Protocol):
+    """Reads one file. A subclass must define `stretches`. The defaults suit a file with one record on each line."""
+
     def stretches(self) -> Iterator[Callable[[], Rows]]:
-        """Jobs that may run on any thread, in the file's order."""
+        """Yield a job for each chunk of the file, in order. The jobs may run on any thread."""
 
     def finish(self) -> list[str]:
-        """Judge the file as a whole, once every stretch has been read. Returns sentences for the run's summary."""
+        """Check the file as a whole, once every chunk has been read. Return notes for the run's summary."""
+        return []
 
     def lines(self, records: Sequence[int]) -> list[int]:
-        """The line that each of these rising records starts on. May be slow."""
+        """Return the line that each record starts on. The records are in rising order. This may be slow."""
+        return [record + 1 for record in records]
 
     def place(self, line: int, field: Field | None) -> str:
-        """A line in the format's own words."""
+        """Name a position for a message, such as `line 3` or `cell B3`."""
+        return f"line {line}"
 
 
 def without_nulls(text: pa.Array, null_values: Sequence[str]) -> pa.Array:
@@ -82,7 +88,7 @@ def without_nulls(text: pa.Array, null_values: Sequence[str]) -> pa.Array:
 
 
 def typed(raw: Rows, reading: Reading) -> Rows:
-    """The rows in their columns' types, less those that do not fit. Bad rows past the limit are not described."""
+    """Convert the rows to their columns' types. Those that do not fit become bad rows, described up to the limit."""
     most_bad = bad_rows_allowed(reading.format.max_bad_rows)
     columns = []
     faults: dict[int, tuple[Field, str]] = {}
@@ -101,19 +107,17 @@ def typed(raw: Rows, reading: Reading) -> Rows:
         if not (reading.holds_nul or field.private):  # what a filter makes of a private column is not known here
             found.append((_with_nul(converted), _NUL))
         if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
-            found.append(
-                (beyond_calendar(standardised(values)), "the value is outside the years 1 to 9999. Mend it in the file")
-            )
+            found.append((beyond_calendar(standardised(values)), _OUT_OF_RANGE))
         for rows, cause in found:
             good[rows] = False
             for row in rows[: most_bad + 1].tolist():
                 faults.setdefault(row, (field, cause))
     converted = replace(raw, columns=columns)
-    return converted.without(~good, _described(raw, faults)) if faults else converted
+    return converted.without(~good, _bad_rows(raw, faults)) if faults else converted
 
 
 def _with_nul(values: pa.Array) -> Numbers:
-    """The positions of the texts that hold U+0000, and of the JSON values that spell it."""
+    """Return the positions of the strings that hold U+0000, and of the JSON values that escape it."""
     text = plain(values)
     if values.type == TYPES["json"] and (text_bytes(text)[0] == ord("\\")).any():
         return np.flatnonzero(flags(pc.match_substring_regex(text, _ESCAPED_NUL)))
@@ -129,7 +133,7 @@ def _plain_values(values: pa.Array) -> list[object]:
         return [None] if len(values) == 1 else [_plain_values(values[at : at + 1])[0] for at in range(len(values))]
 
 
-def _described(raw: Rows, faults: dict[int, tuple[Field, str]]) -> Iterator[BadRow]:
+def _bad_rows(raw: Rows, faults: dict[int, tuple[Field, str]]) -> Iterator[BadRow]:
     public = {
         field.name: _plain_values(values.take(list(faults)))
         for field, values in zip(raw.layout.fields, raw.columns, strict=True)

@@ -1,4 +1,4 @@
-"""JSON objects that have one key twice, of which a decoder or a database keeps one value without a word.
+"""Find JSON objects that have a key twice, since a decoder or a database would silently keep only one value.
 
 Every key is followed by a colon. So text that has as many colons as what was decoded from it has lost no key, and
 only other text needs a closer look.
@@ -35,7 +35,7 @@ def repeats_key(text: bytes | str, *, nested: bool) -> bool:
 
 
 def with_repeated_keys(documents: pa.Array) -> Numbers:
-    """The positions of the JSON texts in which some object has a key twice."""
+    """Return the positions of the JSON texts in which some object has a key twice."""
     if colons(text_bytes(documents)[0]) < 2:
         return np.empty(0, np.int64)
     data, offsets = text_bytes(joined(documents.fill_null("0"), ","))

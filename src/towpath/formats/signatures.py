@@ -1,4 +1,4 @@
-"""Files that are plainly not of the declared format, known by how they start."""
+"""Recognise, by its first bytes, a file that is plainly not in the declared format."""
 
 import re
 
@@ -44,7 +44,7 @@ _FETCH_AGAIN = "It may be an error that a server sent in place of the file. Fetc
 
 
 def binary_problem(start: bytes) -> str | None:
-    """What a file that is not text is, and what to do about it."""
+    """Say what kind of binary file this is and what to do about it, or return None if it may be text."""
     found = _BINARY_START.match(start)
     return list(_BINARY.values())[found.lastindex - 1] if found and found.lastindex else None
 

@@ -1,8 +1,7 @@
-"""A file's bytes: unpacked, and for text, as UTF-8."""
+"""Read a file's bytes, decompressed, and recode text as UTF-8."""
 
 import bz2
 import codecs
-import io
 import re
 import tempfile
 import zipfile
@@ -30,7 +29,7 @@ codecs.register_error("towpath", lambda error: ("\udcff", getattr(error, "end", 
 
 
 class FileError(DataError):
-    """A fault in the file that is being read. The message follows the file's name."""
+    """An error in the file that is being read. The parser puts the file's name before the message."""
 
     def __init__(self, problem: str, detail: str = "", line: int | None = None) -> None:
         super().__init__(f", line {line}: {problem}" if line else f": {problem}", detail)
@@ -60,7 +59,7 @@ def check_expansion(size: int, path: Path, format: Format) -> None:
 
 
 def _opened(path: Path, stack: ExitStack) -> tuple[IO[bytes], bool]:
-    """The file's content, and whether it is being unpacked."""
+    """Return a stream of the file's content, and whether that stream decompresses it."""
     file = stack.enter_context(path.open("rb"))
     magic = file.peek(10)
     if magic.startswith(b"\x1f\x8b"):
@@ -102,21 +101,21 @@ def unpacked(path: Path, format: Format) -> Iterator[bytes]:
 
 @contextmanager
 def seekable(path: Path, format: Format) -> Iterator[IO[bytes]]:
-    """For formats that are not read from front to back."""
+    """Open the decompressed file for a format that is not read from front to back."""
     with ExitStack() as stack:
         try:
             file, packed = _opened(path, stack)
         except (zipfile.BadZipFile, RuntimeError):
-            packed = True  # `unpacked` will word the fault
+            packed = True  # `unpacked` will report the error
         if packed:
             file = stack.enter_context(tempfile.TemporaryFile())
             file.writelines(unpacked(path, format))
-            file.seek(0, io.SEEK_SET)
+            file.seek(0)
         yield file
 
 
 def unreadable(stream: IO[bytes], own_start: bytes, problem: str, error: Exception) -> FileError:
-    """For a file that its format's library refuses: what it is instead, if that shows, or else `problem`."""
+    """Return the error for a file that its library refuses: what it really is, if that shows, or else `problem`."""
     stream.seek(0)
     start = stream.read(2**16)
     other = None if start.startswith(own_start) else binary_problem(start) or markup_problem(start)
@@ -124,7 +123,7 @@ def unreadable(stream: IO[bytes], own_start: bytes, problem: str, error: Excepti
 
 
 def utf8_blocks(path: Path, format: Format) -> Iterator[bytes]:
-    """The text in UTF-8 without a BOM, cut anywhere. It is not checked here."""
+    """Yield the text as UTF-8 without a BOM. A block may end anywhere, and the caller must validate the bytes."""
     blocks = unpacked(path, format)
     first = next(blocks, b"")
     if problem := binary_problem(first):

@@ -1,4 +1,4 @@
-"""Rows as the lines of a CSV or JSON Lines file."""
+"""Write rows as the lines of a CSV or JSON Lines file."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The totals that close a report, which would double every sum if they were loaded."""
+"""Find the total rows that end a report, which would double every sum if they were loaded."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The cells of an xlsx file, as they were written.
+"""Read the cells of an xlsx file exactly as they were written.
 
 openpyxl finds the sheets and knows the date formats. Its own cells will not do: it deletes `x005F_` from any text,
 passes every number through a float, skips rows that are out of order, and hides whether a result is a formula's.
@@ -33,15 +33,8 @@ _EAST_ASIAN_DATES = dict.fromkeys([*range(27, 37), *range(50, 59)], "yyyy-mm-dd"
 _UNSAVED = ErrorCell(
     "a formula that has not been worked out", "Open the file in a spreadsheet, recalculate and save it"
 )
-_NOT_A_NUMBER = ErrorCell("NaN", "Mend the cell, or list that in `format.null_values`")
-_NOT_A_DATE = ErrorCell("a date that does not exist", "Mend the cell, or format it as a number")
-
-
-@dataclass(frozen=True)
-class _Style:
-    pattern: str = "General"
-    is_date: bool = False
-    is_duration: bool = False
+_NOT_A_NUMBER = ErrorCell("NaN", "Fix the cell, or list that in `format.null_values`")
+_NOT_A_DATE = ErrorCell("a date that does not exist", "Fix the cell, or format it as a number")
 
 
 @dataclass(eq=False)
@@ -52,7 +45,7 @@ class Sheet:
     merged: list[str] = field(default_factory=list)  # ranges such as A2:A4, known once all its rows have been read
 
 
-class Book:
+class XlsxBook:
     def __init__(self, stream: IO[bytes]) -> None:
         reader = ExcelReader(stream, read_only=True, keep_links=False)
         reader.read_manifest()
@@ -82,7 +75,8 @@ class Book:
                 while element.getprevious() is not None:
                     del element.getparent()[0]
 
-    def _read_styles(self) -> dict[str, _Style]:
+    def _read_styles(self) -> dict[str, tuple[str, bool, bool]]:
+        """Return each style's number format, whether that shows a date, and whether it shows a duration."""
         root = etree.fromstring(self._archive.read(ARC_STYLE), etree.XMLParser(resolve_entities=False))
         patterns = _EAST_ASIAN_DATES | BUILTIN_FORMATS
         for each in root.iterfind(f"{_MAIN}numFmts/{_MAIN}numFmt"):
@@ -90,10 +84,10 @@ class Book:
         used = [
             patterns.get(int(each.get("numFmtId", 0)), "General") for each in root.iterfind(f"{_MAIN}cellXfs/{_MAIN}xf")
         ]
-        return {str(at): _Style(each, is_date_format(each), is_timedelta_format(each)) for at, each in enumerate(used)}
+        return {str(at): (each, is_date_format(each), is_timedelta_format(each)) for at, each in enumerate(used)}
 
     def rows(self, sheet: Sheet) -> Iterator[list[Cell]]:
-        """Every row from the first, with empty ones for those that the file leaves out."""
+        """Yield every row from the first, with empty ones for those that the file leaves out."""
         line = 0
         for element in self._elements(sheet.part, _ROW, f"{_MAIN}mergeCell"):
             if element.tag != _ROW:
@@ -134,7 +128,7 @@ class Book:
             return None
         match kind:
             case "n":
-                return self._number(text, self._styles.get(cell.get("s", "0")) or _Style())
+                return self._number(text, *self._styles.get(cell.get("s", "0"), ("General", False, False)))
             case "s":
                 return self._strings[int(text)]
             case "b":
@@ -146,29 +140,29 @@ class Book:
                 return ErrorCell(text if re.fullmatch(r"#[A-Z0-9/_]+[!?]?", text) else "#ERROR!")
         return _unescaped(text)
 
-    def _number(self, text: str, style: _Style) -> Cell:
+    def _number(self, text: str, pattern: str, is_date: bool, is_duration: bool) -> Cell:
         if not math.isfinite(number := float(text)):
             return _NOT_A_NUMBER
-        if style.is_date:
-            if not style.is_duration and self.day_zero == DAY_ZERO and 60 <= number < 61:  # 29 February 1900
+        if is_date:
+            if not is_duration and self.day_zero == DAY_ZERO and 60 <= number < 61:  # 29 February 1900
                 return _NOT_A_DATE
             try:
-                moment: Cell = from_excel(number, self.day_zero, style.is_duration)
+                moment: Cell = from_excel(number, self.day_zero, is_duration)
             except (OverflowError, ValueError):
                 return _NOT_A_DATE
             return moment
         if text.lstrip("-").isdecimal():
-            return as_shown(int(text), style.pattern)
+            return as_shown(int(text), pattern)
         if len(text) > 16:
             # Excel writes a float with 17 digits. Digits that no float would give are the number's own.
             exact = Decimal(text)
             if exact != Decimal(repr(number)) and exact != Decimal(f"{number:.{len(exact.as_tuple().digits)}g}"):
                 return exact
-        return as_shown(number, style.pattern)
+        return as_shown(number, pattern)
 
 
 def _string(element: Any) -> str:
-    """The text of its runs, without the phonetic guides beside them."""
+    """Return the text of a string's runs, without the phonetic guides beside them."""
     texts = (each.text if each.tag == _TEXT else each.findtext(_TEXT) for each in element.iterchildren(_TEXT, _RUN))
     return _unescaped("".join(filter(None, texts)))
 

@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Read one sheet of an Excel workbook."""
 
 import difflib
 import zipfile
@@ -10,19 +10,19 @@ from pathlib import Path
 from openpyxl.utils import range_boundaries
 
 from towpath.errors import listed, nearest
-from towpath.formats.cells import Cell, CellPlaces, header_in, rows_of_cells, texts_of, top_rows
+from towpath.formats.cells import Cell, SheetReader, header_in, rows_of_cells, texts_of, top_rows
 from towpath.formats.layout import Reading
 from towpath.formats.raw import Rows
 from towpath.formats.streams import FileError, check_expansion, seekable, unreadable
-from towpath.formats.xlsx_book import Book, Sheet
+from towpath.formats.xlsx_book import Sheet, XlsxBook
 from towpath.values.names import fold
 
-# XML's faults are SyntaxErrors, and openpyxl raises TypeError or ValueError for an attribute that it does not expect.
+# XML errors are SyntaxErrors, and openpyxl raises TypeError or ValueError for an attribute that it does not expect.
 _DAMAGED_XML = (SyntaxError, TypeError, ValueError)
 _DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError)
 
 
-class XlsxReader(CellPlaces):
+class XlsxReader(SheetReader):
     def __init__(self, path: Path, reading: Reading) -> None:
         self._path = path
         self._reading = reading
@@ -35,7 +35,7 @@ class XlsxReader(CellPlaces):
             try:
                 archive = zipfile.ZipFile(stream)
                 check_expansion(sum(each.file_size for each in archive.infolist()), self._path, self._reading.format)
-                book = Book(stream)
+                book = XlsxBook(stream)
                 sheet, top = self._sheet(book), None
                 for rows in rows_of_cells(book.rows(sheet), self._reading, book.day_zero):
                     top = top or rows
@@ -49,7 +49,7 @@ class XlsxReader(CellPlaces):
     def finish(self) -> list[str]:
         return self._notes
 
-    def _sheet(self, book: Book) -> Sheet:
+    def _sheet(self, book: XlsxBook) -> Sheet:
         titles = [sheet.title for sheet in book.sheets]
         if not titles:
             raise FileError(
@@ -65,10 +65,10 @@ class XlsxReader(CellPlaces):
         fitting = [sheet for sheet in visible if header_in(tops[sheet], self._reading) is not None]
         if not fitting:
             return max(visible, key=lambda sheet: len(tops[sheet]))
-        rivals = [sheet for sheet in visible if sheet in fitting or self._is_misspelt(tops[sheet])]
-        if len(rivals) > 1:
+        candidates = [sheet for sheet in visible if sheet in fitting or self._is_misspelt(tops[sheet])]
+        if len(candidates) > 1:
             raise FileError(
-                f"has the sheets {listed(each.title for each in rivals)}, whose headers fit or nearly fit. "
+                f"has the sheets {listed(each.title for each in candidates)}, whose headers fit or nearly fit. "
                 "Choose in `format.sheet`."
             )
         if alike := [sheet.title for sheet in book.sheets if sheet not in fitting and self._is_alike(tops[sheet])]:
@@ -96,7 +96,7 @@ class XlsxReader(CellPlaces):
         return False
 
     def _note_merged_rows(self, sheet: Sheet, top: Rows) -> None:
-        """`top` covers the rows above the data."""
+        """Add a note if cells of the data are merged over several rows. `top` covers the rows above the data."""
         read = {field.position + 1 for field in top.layout.fields}
         for cells in sheet.merged:
             left, first, _, last = range_boundaries(cells)

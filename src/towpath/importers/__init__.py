@@ -1,1 +1,1 @@
-"""Pipelines from what people already have: Embulk and fluentd configurations, or just a file."""
+"""Make pipelines from what people already have: an Embulk or fluentd configuration, or just a file."""

@@ -8,10 +8,15 @@ from towpath.importers.options import Options
 _VARIABLE = re.compile(r"\$\{\w+\}")
 
 
+_DRIVERS = {
+    "mysql": ("mysql+pymysql", "3306"),
+    "postgresql": ("postgresql+psycopg", "5432"),
+    "redshift": ("redshift+psycopg", "5439"),
+}
+
+
 class Secret(str):
     """A value that must not be written down."""
-
-    __slots__ = ()
 
 
 class Blocks:
@@ -19,22 +24,15 @@ class Blocks:
         self.entries = entries
         self._with_secrets: dict[str, Any] = {}
 
-    def copy(self) -> "Blocks":
-        twin = Blocks(dict(self.entries))
-        twin._with_secrets = dict(self._with_secrets)
-        return twin
-
     def add(self, hint: str, type: str, **fields: Any) -> str:
-        """Gives its name. Pipelines that need the same block share it."""
+        """Add a block and return its name. Pipelines that need the same block share it."""
         entry = {"type": type, **fields}
         stem = re.sub("[^a-z0-9]+", "-", _VARIABLE.sub("", hint).lower()).strip("-")
         for number in range(1, 10_000):
             name = f"{stem}-{number}" if number > 1 else stem
             written = _written(entry, name.upper().replace("-", "_"))
-            if (
-                self.entries.setdefault(name, written) == written
-                and self._with_secrets.setdefault(name, entry) == entry
-            ):
+            is_free_or_same = self.entries.setdefault(name, written) == written
+            if is_free_or_same and self._with_secrets.setdefault(name, entry) == entry:
                 break
         return name
 
@@ -48,10 +46,8 @@ class Blocks:
         )
         key = options.keep("json_keyfile", None) or options.keep("json_key", None)
         if key and not re.fullmatch(r"[^{\n]*(\$\{\w+\}[^{\n]*)*", key if isinstance(key, str) else "{"):
-            options.change(
-                "json_keyfile" if "json_keyfile" in options else "json_key",
-                "The key is not copied. Save it to a file, and set GCP_KEY_FILE.",
-            )
+            option = "json_keyfile" if "json_keyfile" in options else "json_key"
+            options.change(option, "The key is not copied. Save it to a file, and set GCP_KEY_FILE.")
             key = "${GCP_KEY_FILE}"
         return self.add("gcp", "gcp-credentials", service_account_file=key, project=options.text("project", None))
 
@@ -71,23 +67,20 @@ class Blocks:
         )
 
     def login(self, options: Options, engine: str) -> str:
-        driver, port = {"mysql": ("mysql+pymysql", "3306"), "redshift": ("redshift+psycopg", "5439")}.get(
-            engine, ("postgresql+psycopg", "5432")
-        )
+        driver, port = _DRIVERS[engine]
         database, tls = options.text("database"), str(options.text("ssl", "false")).lower()
         jdbc = options.section("options", required=False)
         query = {"sslmode": jdbc.text("sslmode")} if "sslmode" in jdbc else {}
         for key in [each for each in jdbc if each != "sslmode"]:
-            tls = (
-                "true" if key.lower() in ("usessl", "requiressl", "ssl") and jdbc.flag(key) and tls == "false" else tls
-            )
+            if key.lower() in ("usessl", "requiressl", "ssl") and jdbc.flag(key) and tls == "false":
+                tls = "true"
             jdbc.change(key, "A JDBC driver's option, which is not carried over.")
         if tls not in ("false", "disable"):
-            is_verified = tls == "verify"
-            by_engine = {"ssl_verify_identity": "true"} if is_verified else {"ssl_check_hostname": "false"}
-            query = (
-                by_engine if engine == "mysql" else {"sslmode": "verify-full" if is_verified else "require"}
-            ) | query
+            if engine == "mysql":
+                required = {"ssl_verify_identity": "true"} if tls == "verify" else {"ssl_check_hostname": "false"}
+            else:
+                required = {"sslmode": "verify-full" if tls == "verify" else "require"}
+            query = required | query
         connection = {
             "driver": driver,
             "host": options.text("host"),
@@ -101,6 +94,9 @@ class Blocks:
             "driver_path connect_timeout socket_timeout application_name retry_limit retry_wait max_retry_wait"
         )
         return self.add(f"{engine}-{database}", "sqlalchemy-connector", connection_info=connection)
+
+    def s3(self, bucket: str, credentials: str, folder: str | None = None) -> str:
+        return self.add(f"s3-{bucket}", "s3-bucket", bucket_name=bucket, bucket_folder=folder, credentials=credentials)
 
 
 def secret_of(options: Options, key: str) -> str | None:

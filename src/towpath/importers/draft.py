@@ -27,10 +27,12 @@ class Draft:
         self.types = self.types and {name: self.types.get(name, "") for name in names}
 
     def drop(self, names: list[str]) -> None:
-        self.filters += [{"drop": names}] * bool(names)
+        if names:
+            self.filters.append({"drop": names})
         self.types = self.types and {name: type for name, type in self.types.items() if name not in names}
 
     def rename(self, names: dict[str, str]) -> None:
-        self.filters += [{"rename": names}] * bool(names)
+        if names:
+            self.filters.append({"rename": names})
         self.types = self.types and {names.get(name, name): type for name, type in self.types.items()}
         self.cursor_columns = [names.get(name, name) for name in self.cursor_columns]

@@ -1,4 +1,4 @@
-"""Embulk configurations as pipelines."""
+"""Turn Embulk configurations into pipelines."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,7 @@ from towpath.importers import embulk_outputs as outputs
 from towpath.importers.blocks import Blocks
 from towpath.importers.draft import Draft
 from towpath.importers.embulk_filters import FILTERS
-from towpath.importers.embulk_text import Embedded, configurations, documents, text_of
+from towpath.importers.embulk_text import Configuration, configurations, documents, text_of
 from towpath.importers.options import Line, Options
 
 _INPUTS = {
@@ -25,7 +25,7 @@ _OUTPUTS = {
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Those whose names start with _ are for including."""
+    """Return the configurations in a folder. A file whose name starts with _ is only for including."""
     return sorted(each for each in folder.rglob("[!_.]*") if each.suffix in (".yml", ".yaml", ".liquid"))
 
 
@@ -34,10 +34,9 @@ def pipelines(path: Path, state: Path | None, blocks: Blocks, report: dict[str, 
     diff = Options(next(iter(documents(text_of(state))), {}) if state else {}, "--state", report)
     for at, found in enumerate(list(configurations(path, notes))):
         report |= {name: ("changed", note) for name, note in notes.items()}
-        options = Options(found.config, f"({at + 1})" * bool(at), report)
-        yield _pipeline(options, diff.section("in", required=bool(state)), Draft(blocks)) | _schedule(
-            found, blocks, report
-        )
+        options = Options(found.config, f"({at + 1})" if at else "", report)
+        pipeline = _pipeline(options, diff.section("in", required=bool(state)), Draft(blocks))
+        yield pipeline | _schedule(found, blocks, report)
         diff.drop("out exec filters")
         diff.finish()
 
@@ -54,7 +53,7 @@ def _pipeline(options: Options, state: Options, draft: Draft) -> dict[str, Any]:
     return draft.keys | {"filters": draft.filters, "destination": where}
 
 
-def _schedule(found: Embedded, blocks: Blocks, report: dict[str, Line]) -> dict[str, Any]:
+def _schedule(found: Configuration, blocks: Blocks, report: dict[str, Line]) -> dict[str, Any]:
     keys: dict[str, Any] = {}
     if found.schedule:
         report["spec.schedule"] = ("changed", "It starts paused. Set `paused: false` once the old job is off.")

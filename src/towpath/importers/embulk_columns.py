@@ -26,14 +26,20 @@ def zone_of(name: str) -> str:
 
 
 def spelling(column: Options, parent: Options, key: str = "format", usual: str = USUAL_FORMAT) -> tuple[str, str]:
-    """A timestamp's format and zone."""
+    """Return a timestamp column's format and zone. The defaults are its parent's."""
     format, zone = parent.text("default_timestamp_format", usual), parent.text("default_timezone", "UTC")
     return column.text(key, format) or format, zone_of(column.text("timezone", zone) or zone)
 
 
+def keep_defaults(options: Options) -> None:
+    """Account for the default format and zone, even if no column uses them."""
+    options.text("default_timestamp_format", None)
+    options.text("default_timezone", None)
+
+
 def declared(parser: Options) -> list[dict[str, Any]]:
     columns = []
-    spelling(parser.section("", required=False), parser)
+    keep_defaults(parser)
     for column in parser.each("columns"):
         found = {"name": column.text("name"), "type": column.choice("type", TYPES)}
         format, zone = spelling(column, parser)
@@ -45,13 +51,12 @@ def declared(parser: Options) -> list[dict[str, Any]]:
 
 
 def cast(sql: str, was: str | None, type: str, format: str, zone: str, options: Options) -> str:
-    """`was` is None where only the source database knows."""
+    """Return SQL that casts as Embulk does. `was` is the present type, or None if only the source knows it."""
+    local = f"timezone({literal(zone)}, CAST({sql} AS TIMESTAMPTZ))"
 
     def pattern() -> str:
-        if set(re.findall(r"%\d?.", format)) - {
-            *_IN_DUCKDB,
-            *(f"%{each}" for each in "YymdHMSbBaApIj" + "z" * (type != "string")),
-        }:
+        letters = "YymdHMSbBaApIj" if type == "string" else "YymdHMSbBaApIjz"
+        if set(re.findall(r"%\d?.", format)) - {*_IN_DUCKDB, *(f"%{each}" for each in letters)}:
             options.refuse("format", "this format cannot be carried over. Give another")
         return literal(re.sub(r"%\d?.", lambda found: _IN_DUCKDB.get(found[0], found[0]), format))
 
@@ -60,26 +65,15 @@ def cast(sql: str, was: str | None, type: str, format: str, zone: str, options: 
     if type == "timestamp" and was in ("integer", "float"):
         return f"to_timestamp({sql})"
     if type == "timestamp" and (was or "format" in options):
-        parsed = f"strptime({sql}, {pattern()})"
-        return (
-            f"CAST({parsed} AS TIMESTAMPTZ)"
-            if "%z" in format
-            else f"timezone({literal(zone)}, CAST({parsed} AS TIMESTAMP))"
-        )
+        if "%z" in format:
+            return f"CAST(strptime({sql}, {pattern()}) AS TIMESTAMPTZ)"
+        return f"timezone({literal(zone)}, CAST(strptime({sql}, {pattern()}) AS TIMESTAMP))"
     if type == "datetime":
-        return (
-            f"CAST({sql} AS TIMESTAMP)" if was == "string" else f"timezone({literal(zone)}, CAST({sql} AS TIMESTAMPTZ))"
-        )
+        return f"CAST({sql} AS TIMESTAMP)" if was == "string" else local
     if type == "date":
-        return (
-            f"CAST(timezone({literal(zone)}, CAST({sql} AS TIMESTAMPTZ)) AS DATE)"
-            if was != "string"
-            else f"CAST({sql} AS DATE)"
-        )
-    if type == "string" and (
-        was == "timestamp" or (not was and ("format" in options or "timestamp_format" in options))
-    ):
-        return f"strftime(timezone({literal(zone)}, CAST({sql} AS TIMESTAMPTZ)), {pattern()})"
+        return f"CAST({sql if was == 'string' else local} AS DATE)"
+    if type == "string" and (was == "timestamp" if was else "format" in options or "timestamp_format" in options):
+        return f"strftime({local}, {pattern()})"
     if was == "timestamp":
         sql, was = f"epoch({sql})", "float"
     if type == "integer" and was == "string":

@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from towpath.importers.blocks import secret_of
 from towpath.importers.draft import Draft
-from towpath.importers.embulk_columns import TYPES, cast, spelling
+from towpath.importers.embulk_columns import TYPES, cast, keep_defaults, spelling
 from towpath.importers.options import Options
 from towpath.values.sql import literal, quoted
 
@@ -23,7 +23,7 @@ def _name(column: Options) -> str:
 
 
 def column(options: Options, draft: Draft) -> None:
-    spelling(options.section("", required=False), options)
+    keep_defaults(options)
     changed: set[str] = set()
     kept = options.each("columns")
     for each in [*kept, *options.each("add_columns")]:
@@ -32,15 +32,13 @@ def column(options: Options, draft: Draft) -> None:
         type, (format, zone) = each.choice("type", TYPES) if "type" in each else None, spelling(each, options)
         values = [quoted(source)] if source else []
         if (default := each.text("default", None)) is not None:
-            values.append(
-                cast(literal(default), "string", type or draft.type_of(source) or "string", format, zone, each)
-            )
+            wanted = type or draft.type_of(source) or "string"
+            values.append(cast(literal(default), "string", wanted, format, zone, each))
         if source in changed or not values:
             each.refuse("src", "it needs a `default`, or a column that this filter has not changed")
         if values != [quoted(name)]:
-            draft.add(
-                name, f"COALESCE({', '.join(values)})" if len(values) > 1 else values[0], draft.type_of(source) or type
-            )
+            sql = f"COALESCE({', '.join(values)})" if len(values) > 1 else values[0]
+            draft.add(name, sql, draft.type_of(source) or type)
             changed.add(name)
     if kept:
         draft.select(list(map(_name, kept)))
@@ -59,11 +57,9 @@ def rename(options: Options, draft: Draft) -> None:
 
 def remove_columns(options: Options, draft: Draft) -> None:
     is_lenient, keeps = options.flag("accept_unmatched_columns"), "keep" in options
-    names = [
-        each
-        for each in options.keep("keep" if keeps else "remove")
-        if not is_lenient or each in (draft.types or [each])
-    ]
+    names = list(options.keep("keep" if keeps else "remove"))
+    if is_lenient and draft.types:
+        names = [name for name in names if name in draft.types]
     if not keeps:
         draft.drop(names)
     elif draft.types:
@@ -74,7 +70,7 @@ def remove_columns(options: Options, draft: Draft) -> None:
 
 
 def typecast(options: Options, draft: Draft) -> None:
-    spelling(options.section("", required=False), options)
+    keep_defaults(options)
     options.change("stop_on_invalid_record", "A value that cannot be cast fails the run.")
     for each in options.each("columns"):
         name, type = _name(each), each.choice("type", TYPES)
@@ -119,28 +115,22 @@ def _instant(written: str) -> str:
 def add_time(options: Options, draft: Draft) -> None:
     to, is_copy = options.section("to_column"), "from_column" in options
     given = options.section("from_column" if is_copy else "from_value")
-    format, unit = (
-        given.text("timestamp_format", "%Y-%m-%d %H:%M:%S %z"),
-        given.choice("unix_timestamp_unit", _PER_SECOND, "sec"),
-    )
+    format = given.text("timestamp_format", "%Y-%m-%d %H:%M:%S %z")
+    unit = given.choice("unix_timestamp_unit", _PER_SECOND, "sec")
     if is_copy:
         sql, was = quoted(name := _name(given)), draft.type_of(name)
-        was = was or (
-            "string" if "timestamp_format" in given else "integer" if "unix_timestamp_unit" in given else None
-        )
+        if not was:
+            was = "string" if "timestamp_format" in given else "integer" if "unix_timestamp_unit" in given else None
     elif given.choice("mode", {"fixed_time": False, "upload_time": True}, "fixed_time"):
         given.change("mode", "The time at which each batch of rows is read.")
         sql, was = "CURRENT_TIMESTAMP", "timestamp"
     else:
         value = given.text("value")
-        sql, was = (
-            (value, "integer") if value.isdecimal() and "timestamp_format" not in given else (literal(value), "string")
-        )
+        is_number = value.isdecimal() and "timestamp_format" not in given
+        sql, was = (value, "integer") if is_number else (literal(value), "string")
     sql = cast(f"{sql} / {unit}" if was == "integer" else sql, was, "timestamp", format, "UTC", given)
-    type, per_second = (
-        to.choice("type", {"timestamp": "timestamp", "long": "integer"}),
-        to.choice("unix_timestamp_unit", _PER_SECOND, "sec"),
-    )
+    type = to.choice("type", {"timestamp": "timestamp", "long": "integer"})
+    per_second = to.choice("unix_timestamp_unit", _PER_SECOND, "sec")
     if type == "integer":
         sql = f"epoch_us({sql}) * 1000" if per_second == 10**9 else f"epoch_us({sql}) // {10**6 // per_second}"
     if (name := _name(to)) in (draft.types or ()):  # as the plugin does

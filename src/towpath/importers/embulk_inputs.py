@@ -15,14 +15,13 @@ _BAD_ROWS = 1_000
 
 
 def store_of(options: Options, draft: Draft, kind: str) -> tuple[str, str]:
-    """The block, and the folder that it stands for."""
+    """Add the store's block. Return its name, and the folder that it stands for."""
     if kind == "file":
         prefix = options.text("path_prefix")
         folder = posixpath.dirname(prefix) if re.match(r"[/$~]", prefix) or ".." in prefix else "."
         if not folder:
-            options.refuse(
-                "path_prefix", "it starts with a variable, so its folder is unknown. Put a / after the folder"
-            )
+            why = "it starts with a variable, so its folder is unknown. Put a / after the folder"
+            options.refuse("path_prefix", why)
         return draft.blocks.add("files", "local-file-system", basepath=folder), folder.rstrip("/") + "/"
     bucket = options.text("bucket")
     options.drop(
@@ -30,12 +29,10 @@ def store_of(options: Options, draft: Draft, kind: str) -> tuple[str, str]:
         "max_connection_retry tmp_path tmp_path_prefix content_type"
     )
     if kind == "gcs":
-        return draft.blocks.add(
-            f"gcs-{bucket}", "gcs-bucket", bucket=bucket, gcp_credentials=draft.blocks.google(options)
-        ), ""
+        credentials = draft.blocks.google(options)
+        return draft.blocks.add(f"gcs-{bucket}", "gcs-bucket", bucket=bucket, gcp_credentials=credentials), ""
     options.choice("auth_method", dict.fromkeys(["basic", "env", "instance", "default"]), "basic")
-    credentials = draft.blocks.aws(options, "access_key_id", "secret_access_key")
-    return draft.blocks.add(f"s3-{bucket}", "s3-bucket", bucket_name=bucket, credentials=credentials), ""
+    return draft.blocks.s3(bucket, draft.blocks.aws(options, "access_key_id", "secret_access_key")), ""
 
 
 def files(options: Options, draft: Draft, kind: str, state: Options) -> None:
@@ -71,9 +68,8 @@ def _reading(parser: Options, draft: Draft, format: dict[str, Any], *, stops: bo
         columns = [column | {"optional": True} for column in columns]
     if not parser.flag("stop_on_invalid_record", stops):
         format["max_bad_rows"] = _BAD_ROWS
-        parser.change(
-            "stop_on_invalid_record", f"Up to {_BAD_ROWS:,} bad rows are kept in _towpath.rejects. More fail the run."
-        )
+        note = f"Up to {_BAD_ROWS:,} bad rows are kept in _towpath.rejects. More fail the run."
+        parser.change("stop_on_invalid_record", note)
     if any(column["type"] == "boolean" for column in columns):
         parser.change("columns", "A boolean that is neither true nor false is a bad row, not false.")
     draft.keys |= {"format": format, "columns": columns}
@@ -107,16 +103,11 @@ def _json(parser: Options) -> dict[str, Any]:
 
 
 def sheet(options: Options, draft: Draft, kind: str, state: Options) -> None:
-    book = draft.blocks.add(
-        "sheet", "google-sheet", spreadsheet=options.text("spreadsheets_url"), credentials=draft.blocks.google(options)
-    )
-    format = {"header": False, "skip_lines": options.number("start_row", 1) - 1}
-    _reading(
-        options,
-        draft,
-        format | {"null_values": [each] if (each := options.text("null_string", "")) else []},
-        stops=True,
-    )
+    url, credentials = options.text("spreadsheets_url"), draft.blocks.google(options)
+    book = draft.blocks.add("sheet", "google-sheet", spreadsheet=url, credentials=credentials)
+    skipped, null = options.number("start_row", 1) - 1, options.text("null_string", "")
+    format = {"header": False, "skip_lines": skipped, "null_values": [null] if null else []}
+    _reading(options, draft, format, stops=True)
     if options.number("end_row", -1) != -1:
         options.refuse("end_row", "a tab is read to its end")
     options.change("end_row", "The tab is read to its end, past blank rows.")
@@ -154,11 +145,9 @@ def database(options: Options, draft: Draft, kind: str, state: Options) -> None:
         source["cursor"], draft.cursor_columns = columns[0], columns
         options.change("incremental", "A cursor, which reads a little again and so merges.")
         if last := state.keep("last_record", None) or options.keep("last_record", None):
-            value = (
-                str(last[0])
-                if re.fullmatch(r"-?\d+", str(last[0]))
-                else literal(str(last[0]).replace("T", " ").rstrip("Z"))
-            )
+            value = str(last[0])
+            if not re.fullmatch(r"-?\d+", value):
+                value = literal(value.replace("T", " ").rstrip("Z"))
             query = f"SELECT * FROM ({query}\n) AS embulk WHERE {name(columns[0])} >= {value}"
     options.drop("incremental_columns last_record", "The cursor starts there.")
     options.drop("fetch_rows use_legacy_datetime_code default_timezone statement_timeout_millis")
@@ -174,6 +163,5 @@ def database(options: Options, draft: Draft, kind: str, state: Options) -> None:
         each.drop("value_type", "Values are read exactly.")
         if "type" in each:
             type = each.choice("type", TYPES)
-            draft.add(
-                column, cast(quoted(column), None, type, *spelling(each, options, "timestamp_format"), each), type
-            )
+            sql = cast(quoted(column), None, type, *spelling(each, options, "timestamp_format"), each)
+            draft.add(column, sql, type)

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from towpath.importers.draft import Draft
-from towpath.importers.embulk_columns import cast, spelling
+from towpath.importers.embulk_columns import cast, keep_defaults, spelling
 from towpath.importers.embulk_inputs import store_of
-from towpath.importers.options import Options
+from towpath.importers.options import REQUIRED, Options
 from towpath.values.sql import quoted
 
 _MODES = {
@@ -15,14 +15,7 @@ _MODES = {
     **dict.fromkeys(["merge", "merge_direct"], "merge"),
 }
 _BIGQUERY_TYPES = {
-    "STRING": "string",
-    "INTEGER": "integer",
-    "FLOAT": "float",
-    "BOOLEAN": "boolean",
-    "TIMESTAMP": "timestamp",
-    "DATE": "date",
-    "DATETIME": "datetime",
-    "JSON": "json",
+    name.upper(): name for name in ("string", "integer", "float", "boolean", "timestamp", "date", "datetime", "json")
 }
 _BIGQUERY_TUNING = (
     "auto_create_dataset auto_create_table compression source_format path_prefix file_ext sequence_format gcs_bucket "
@@ -33,20 +26,16 @@ _BIGQUERY_TUNING = (
 )
 
 
-def _table(
-    options: Options, draft: Draft, database: str, table: str, default_mode: str | None = None
-) -> dict[str, Any]:
-    mode = options.choice("mode", _MODES, *[default_mode] * bool(default_mode))
+def _table(options: Options, draft: Draft, database: str, table: str, default_mode: str = REQUIRED) -> dict[str, Any]:
+    mode = options.choice("mode", _MODES, default_mode)
     key = options.keep("merge_keys", [])
     options.forbid("merge_rule before_load after_load role_name")
     if mode == "replace":
         options.change("mode", "The rows are replaced, and the table stays. With no rows the run fails.")
     if cursor := draft.cursor_columns:
         if mode == "replace" or (mode == "append" and len(cursor) == 1 and cursor[0].lower() != "id"):
-            options.refuse(
-                "mode",
-                "a cursor needs a unique key. Use merge with `merge_keys`, or add the id to `incremental_columns`",
-            )
+            why = "a cursor needs a unique key. Use merge with `merge_keys`, or add the id to `incremental_columns`"
+            options.refuse("mode", why)
         if mode == "append":
             options.change("mode", "A merge on the incremental columns, which must be unique together.")
             mode, key = "merge", cursor
@@ -62,22 +51,22 @@ def bigquery(options: Options, draft: Draft, kind: str) -> dict[str, Any]:
     table = table if "{date" in table else re.sub(r"%[Ymdy](?:[-_]?%[Ymdy])*", r"{date:\g<0>}", table)
     if "{date" in table and draft.keys["flow"] == "load-files" and "{date" not in draft.keys["source"]["path"]:
         if "after_key" in draft.keys["source"]:
-            options.refuse(
-                "table", "files are recorded for each table, so every day's would get them all. Date the path"
-            )
+            why = "files are recorded for each table, so every day's would get them all. Date the path"
+            options.refuse("table", why)
         options.change("table", "Each day's table gets every matching file, as it did without a diff file.")
     destination = _table(options, draft, block, f"{options.text('dataset')}.{table}", "append")
     partitions = options.section("time_partitioning", required=False)
     unit, column = partitions.text("type", "DAY").lower(), partitions.text("field", None)
-    partitions.drop("expiration_ms" + " type" * (not column), "Not set on a new table. An existing table keeps it.")
+    not_set = "Not set on a new table. An existing table keeps it."
+    partitions.drop("expiration_ms" if column else "expiration_ms type", not_set)
     options.drop(_BIGQUERY_TUNING)
     options.drop("schema_file template_table", "An existing table keeps its schema. A new one takes the pipeline's.")
     options.drop("max_bad_records ignore_unknown_values", "A row that the table cannot hold fails the run.")
     options.forbid("payload_column payload_column_index")
     typed = {each.text("name"): each for each in options.each("column_options")}
-    spelling(options.section("", required=False), options)
+    keep_defaults(options)
     for name, each in typed.items():
-        each.drop("mode description", "Not set on a new table. An existing table keeps it.")
+        each.drop("mode description", not_set)
         format, zone = spelling(each, options, "timestamp_format", "%Y-%m-%d %H:%M:%S.%6N")
         if "type" in each and (type := each.choice("type", _BIGQUERY_TYPES)) != draft.type_of(name):
             draft.add(name, cast(quoted(name), draft.type_of(name), type, format, zone, each), type)
@@ -95,19 +84,9 @@ def bigquery(options: Options, draft: Draft, kind: str) -> dict[str, Any]:
 def database(options: Options, draft: Draft, kind: str) -> dict[str, Any]:
     block = draft.blocks.login(options, kind)
     if kind == "redshift":
-        aws = draft.blocks.aws(
-            options,
-            "aws_access_key_id" if "aws_access_key_id" in options else "access_key_id",
-            "aws_secret_access_key" if "aws_secret_access_key" in options else "secret_access_key",
-        )
-        bucket = options.text("s3_bucket")
-        staging = draft.blocks.add(
-            f"s3-{bucket}",
-            "s3-bucket",
-            bucket_name=bucket,
-            bucket_folder=options.text("s3_key_prefix", None),
-            credentials=aws,
-        )
+        keys = [f"aws_{key}" if f"aws_{key}" in options else key for key in ("access_key_id", "secret_access_key")]
+        aws = draft.blocks.aws(options, *keys)
+        staging = draft.blocks.s3(options.text("s3_bucket"), aws, options.text("s3_key_prefix", None))
         role, account = options.text("copy_iam_role_name", None), options.text("copy_aws_account_id", None)
         arn = f"arn:aws:iam::{account}:role/{role}" if role and account else "default"
         options.change("copy_iam_role_name", "Redshift reads the bucket with the block's `iam_role`, not with keys.")

@@ -1,4 +1,4 @@
-"""An Embulk file's text as configurations: through Liquid, and out of any Argo workflow around them."""
+"""Read the configurations in an Embulk file: render its Liquid, and unwrap any Argo workflow around them."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _NOW = re.compile(r"""\{\{-?\s*['"](?:now|today)['"]\s*\|\s*date:\s*['"]((?:%[Ym
 
 
 @dataclass(frozen=True)
-class Embedded:
+class Configuration:
     config: Any
     schedule: str | None = None
     timezone: str | None = None
@@ -65,9 +65,8 @@ class _Templates(BaseLoader):
         if names and re.match(r"\{%-?\s*(if|elsif|unless|case|when|for)\b", tag):
             for name in names:
                 if name not in os.environ:
-                    raise ConfigError(
-                        f"Its Liquid branches on env.{name}. Set that, even to nothing, and import again."
-                    )
+                    remedy = "Set that, even to nothing, and import again."
+                    raise ConfigError(f"Its Liquid branches on env.{name}. {remedy}")
                 self._notes[f"env.{name}"] = "The branch was chosen by its value at the time of the import."
             return re.sub(_VARIABLE, lambda found: f"settled['{found[1] or found[2]}']", tag)
         if names and (filters := set(re.findall(r"\|\s*(\w+)", tag))):
@@ -98,12 +97,11 @@ def documents(text: str) -> list[Any]:
         return [each for each in yaml.load_all(text, _Yaml) if each is not None]
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)  # the error's own text quotes the line
-        raise ConfigError(
-            f"It is not valid YAML{f', at line {mark.line + 1} once rendered' if mark else ''}."
-        ) from None
+        where = f", at line {mark.line + 1} once rendered" if mark else ""
+        raise ConfigError(f"It is not valid YAML{where}.") from None
 
 
-def configurations(path: Path, notes: dict[str, str]) -> Iterator[Embedded]:
+def configurations(path: Path, notes: dict[str, str]) -> Iterator[Configuration]:
     text = text_of(path)
     if path.suffix == ".liquid":
         loader = _Templates(path.parent, notes)
@@ -116,7 +114,7 @@ def configurations(path: Path, notes: dict[str, str]) -> Iterator[Embedded]:
         if isinstance(document, dict) and str(document.get("apiVersion")).startswith("argoproj.io"):
             yield from _in_workflow(document, notes)
         else:
-            yield Embedded(_with_variables(document))
+            yield Configuration(_with_variables(document))
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -127,7 +125,7 @@ def _texts(value: Any) -> Iterator[str]:
         yield value
 
 
-def _in_workflow(workflow: dict[str, Any], notes: dict[str, str]) -> Iterator[Embedded]:
+def _in_workflow(workflow: dict[str, Any], notes: dict[str, str]) -> Iterator[Configuration]:
     spec = workflow.get("spec") or {}
     schedules = list(_texts([spec.get("schedule"), spec.get("schedules")]))
     if len(schedules) > 1:
@@ -139,4 +137,4 @@ def _in_workflow(workflow: dict[str, Any], notes: dict[str, str]) -> Iterator[Em
             if "{{" in text:
                 raise ConfigError("Its Embulk configuration has Argo's {{parameters}}. Put their values in.")
             notes["spec"] = "Of the workflow, only its Embulk configuration, schedule and Slack exit handler are used."
-            yield Embedded(documents(text)[0], next(iter(schedules), None), spec.get("timezone"), tells_slack)
+            yield Configuration(documents(text)[0], next(iter(schedules), None), spec.get("timezone"), tells_slack)

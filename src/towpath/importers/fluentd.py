@@ -1,4 +1,4 @@
-"""A fluentd configuration that sends S3 uploads to BigQuery, as a `route-files` pipeline."""
+"""Turn a fluentd configuration that sends S3 uploads to BigQuery into a `route-files` pipeline."""
 
 import re
 from collections.abc import Iterator
@@ -49,32 +49,22 @@ def pipelines(path: Path, state: Path | None, blocks: Blocks, report: dict[str, 
     options.drop("<system>")
     options.change("schedule", "Every minute, paused. Set `paused: false` once fluentd is off, and name an `alert`.")
     options.finish()
-    yield {
-        "flow": "route-files",
-        "schedule": "* * * * *",
-        "paused": True,
-        "alert": "none",
-        "source": source,
-        "routes": routes,
-    }
+    schedule = {"schedule": "* * * * *", "paused": True, "alert": "none"}
+    yield {"flow": "route-files", **schedule, "source": source, "routes": routes}
 
 
 def _source(options: Options, blocks: Blocks) -> dict[str, Any]:
     options.choice("@type", {"s3": None})
-    aws, bucket = (
-        blocks.aws(options, "aws_key_id", "aws_sec_key", "s3_region", "s3_endpoint"),
-        options.text("s3_bucket"),
-    )
+    aws = blocks.aws(options, "aws_key_id", "aws_sec_key", "s3_region", "s3_endpoint")
+    store = blocks.s3(options.text("s3_bucket"), aws)
     queue = _one(options, "<sqs>")
     queue.drop("wait_time_seconds retry_error_interval")
     queue.forbid("skip_delete")
     if not options.flag("add_object_metadata"):
         options.change("add_object_metadata", "Without it fluentd has no s3_key to route by. It is taken as meant.")
     options.drop("tag store_as check_apikey_on_start force_path_style @id @log_level")
-    return {
-        "store": blocks.add(f"s3-{bucket}", "s3-bucket", bucket_name=bucket, credentials=aws),
-        "queue": blocks.add(f"sqs-{(name := queue.text('queue_name'))}", "sqs-queue", queue=name, credentials=aws),
-    }
+    name = queue.text("queue_name")
+    return {"store": store, "queue": blocks.add(f"sqs-{name}", "sqs-queue", queue=name, credentials=aws)}
 
 
 def _warehouse(options: Options, blocks: Blocks) -> str:
@@ -115,15 +105,14 @@ def _reading(options: Options) -> dict[str, Any]:
 
 
 def _fixed_parts(patterns: str, tag: list[str]) -> dict[str, str] | None:
-    """What each $N of the tag must be for a pattern to match it, or None if it cannot."""
+    """Return what each $N of the tag must be for the pattern to match it, or None if it cannot match."""
     pattern = patterns.split(".")
     if pattern[-1] == "**":
         pattern = pattern[:-1] + ["*"] * (len(tag) - len(pattern) + 1)
-    if len(pattern) != len(tag) or any(
-        want not in ("*", part) for want, part in zip(pattern, tag, strict=True) if "$" not in part
-    ):
+    fixed = [(part, want) for want, part in zip(pattern, tag, strict=False) if want != "*"]
+    if len(pattern) != len(tag) or any(part != want for part, want in fixed if "$" not in part):
         return None
-    return {part: want for want, part in zip(pattern, tag, strict=True) if "$" in part and want != "*"}
+    return {part: want for part, want in fixed if "$" in part}
 
 
 def _pattern(rule: Options) -> str:
@@ -141,9 +130,8 @@ def _routes(
     for fixed in (found for each in tags.split() if (found := _fixed_parts(each, tag)) is not None):
         for output, block in outputs:
             wanted = output.text("")
-            if (more := _fixed_parts(wanted, tag)) is None and (
-                more := _fixed_parts(re.sub(r"\*$", "**", wanted), tag)
-            ) is not None:
+            more = _fixed_parts(wanted, tag)
+            if more is None and (more := _fixed_parts(re.sub(r"\*$", "**", wanted), tag)) is not None:
                 output.change("", "In fluentd * matches one part of a tag, and this tag has more. It is taken as **.")
             if more is not None and all(fixed.get(part, want) == want for part, want in more.items()):
                 parts = [(fixed | more).get(part) or re.sub(r"\$(\d)", r"{part\1}", part) for part in tag]

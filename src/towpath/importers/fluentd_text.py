@@ -1,4 +1,4 @@
-"""fluentd's configuration syntax."""
+"""Parse fluentd's configuration syntax."""
 
 import re
 from pathlib import Path

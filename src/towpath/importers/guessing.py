@@ -1,6 +1,7 @@
-"""A pipeline file, from a sample."""
+"""Guess a pipeline file from a sample of the data."""
 
 import csv
+import glob
 import json
 import re
 from collections import Counter
@@ -65,15 +66,10 @@ def guess_pipeline(path: Path) -> str:
     else:
         spelling = _spelling(rows, format.get("type") is None)
         guesses = _guesses(rows, spelling)
-        format |= {
-            "null_values": list(spelling.null_values),
-            "decimal": spelling.decimal.strip("."),
-            "thousands": spelling.thousands,
-        }
+        format["null_values"] = list(spelling.null_values)
+        format |= {"decimal": spelling.decimal.strip("."), "thousands": spelling.thousands}
     stem = re.sub(r"\W+", "_", path.name.split(".")[0]).strip("_").lower() or "rows"
-    key = re.sub(
-        r"[*?[]", r"[\g<0>]", path.as_posix().rpartition("landing/")[2] if "landing" in path.parts else path.name
-    )
+    key = glob.escape(path.as_posix().rpartition("landing/")[2] if "landing" in path.parts else path.name)
     lines = ["flow: load-files", f"source: {{store: landing, path: {_yaml(key)}}}"]
     if settings := [_noted(f"  {k}: {_yaml(v)}", doubts.get(k, "")) for k, v in format.items() if v or v is False]:
         lines += ["format:", *settings]
@@ -118,16 +114,15 @@ def _format_of(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
         lines[0] = "\n"
     layouts = [_layout(lines, delimiter) for delimiter in stated or DELIMITERS]
     _, delimiter, first = max(layouts, key=lambda each: each[0])
-    if rivals := [other for fit, other, _ in layouts if other != delimiter and fit[0] == max(layouts)[0][0] > 0]:
-        doubts["delimiter"] = f"or {_yaml(rivals[0])}, which splits the rows as evenly"
+    if others := [other for fit, other, _ in layouts if other != delimiter and fit[0] == max(layouts)[0][0] > 0]:
+        doubts["delimiter"] = f"or {_yaml(others[0])}, which splits the rows as evenly"
     first = 0 if stated and first == 1 else first
-    return {"encoding": encoding, "delimiter": delimiter, "skip_lines": first}, doubts | {
-        "skip_lines": "a title, it seems"
-    }
+    doubts["skip_lines"] = "a title, it seems"
+    return {"encoding": encoding, "delimiter": delimiter, "skip_lines": first}, doubts
 
 
 def _layout(lines: list[str], delimiter: str) -> tuple[tuple[int, int], str, int]:
-    """How well the delimiter fits, and the line of the first full row."""
+    """Return how well the delimiter fits, the delimiter, and the line of the first full row."""
     reader, rows, line = csv.reader(lines, delimiter=delimiter), [], 0
     with suppress(csv.Error):
         for cells in reader:
@@ -142,10 +137,10 @@ def _layout(lines: list[str], delimiter: str) -> tuple[tuple[int, int], str, int
 def _sample(path: Path, format: dict[str, Any]) -> Batch:
     store, given = LocalStore(path.parent), {key: value for key, value in format.items() if value is not None}
     file = fetch(store, StoredObject(path.name, 0, file_version(path)), path.parent)
-    with closing(Parser(Reading(Format(max_bad_rows=100_000, **given)), sample=True).parts([file])) as parts:
-        if not (part := next(parts)).rows.num_columns:
+    with closing(Parser(Reading(Format(max_bad_rows=100_000, **given)), sample=True).parts([file])) as batches:
+        if not (batch := next(batches)).rows.num_columns:
             raise DataError(f"{path} is empty.")
-    return part
+    return batch
 
 
 def _last_line_of_header(sample: Batch, is_text: bool) -> int:
@@ -156,7 +151,7 @@ def _last_line_of_header(sample: Batch, is_text: bool) -> int:
 
 
 def _keys_of_some_rows(path: Path, encoding: str | None) -> set[str]:
-    """The keys that some of the sample's objects have and others lack."""
+    """Return the keys that some of the sample's objects have and others lack."""
     objects = []
     for line in b"".join(islice(utf8_blocks(path, Format(encoding=encoding or "utf-8")), _SAMPLE_BLOCKS)).splitlines():
         with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
@@ -165,13 +160,11 @@ def _keys_of_some_rows(path: Path, encoding: str | None) -> set[str]:
 
 
 def _guesses(rows: pa.Table, spelling: Spelling) -> list[Guess]:
-    return [
-        guess_type(name, whole(column), spelling) for name, column in zip(rows.column_names, rows.columns, strict=True)
-    ]
+    return [guess_type(name, whole(rows.column(at)), spelling) for at, name in enumerate(rows.column_names)]
 
 
 def _spelling(rows: pa.Table, is_text: bool) -> Spelling:
-    """The plainest that gives the most columns a type."""
+    """Return the simplest spelling that gives the most columns a type."""
 
     def score(spelling: Spelling) -> int:
         return sum(2 * (guess.type != "string") or "mark" in guess.doubt for guess in _guesses(rows, spelling))

@@ -1,4 +1,4 @@
-"""Whether a sample's first row names its columns."""
+"""Guess whether a sample's first row names its columns."""
 
 import re
 
@@ -14,7 +14,7 @@ _MOMENTS = ("date", "datetime", "timestamp", "time")
 
 
 def are_names(first: list[str], below: pa.Table, spelling: Spelling) -> bool | None:
-    """They are, unless they have the types of the cells below them. None where nothing tells."""
+    """Return False if the first cells have the types of those below them, True if not, and None if unsure."""
     typed = [
         (cell, column, guess)
         for cell, column in zip(first, map(whole, below.columns), strict=True)
@@ -37,7 +37,7 @@ def _are_years(column: pa.Array) -> bool:
 
 
 def distinct(names: list[str]) -> list[str]:
-    """The names, with a number after each that repeats an earlier one, and a made-up one for each that is empty."""
+    """Add a number to each name that repeats an earlier one, and make up a name for each that is empty."""
     given, chosen = set(map(fold, names)), dict[str, str]()
     for position, name in enumerate(names, 1):
         stem = candidate = name or f"column_{position}"

@@ -1,4 +1,4 @@
-"""A column's type, from a sample of its texts."""
+"""Guess a column's type from a sample of its values."""
 
 import re
 from dataclasses import dataclass, replace
@@ -13,13 +13,7 @@ from towpath.values.types import TYPES, Spelling, decimal
 _DAYS = ["%d{0}%m{0}%Y", "%m{0}%d{0}%Y", "%d{0}%m{0}%y", "%m{0}%d{0}%y", "%y{0}%m{0}%d"]
 _NAMED_MONTHS = ["%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%y-%b-%d", "%b %d, %Y"]
 _FORMATS = [day.format(mark) for day in _DAYS for mark in "/.-"] + _NAMED_MONTHS
-_CLOCKS = {
-    "": "date",
-    " %H:%M": "datetime",
-    " %H:%M:%S": "datetime",
-    " %I:%M %p": "datetime",
-    " %I:%M:%S %p": "datetime",
-}
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 _MOST_DECIMALS = 6  # with more, it is a measurement
 
 
@@ -59,7 +53,7 @@ def guess_type(name: str, texts: pa.Array, spelling: Spelling) -> Guess:
         if fits(TYPES[type]) and not (type == "date" and any(matching(":"))):
             doubt = "with `timestamp`, an instant in the pipeline's `timezone`" if type == "datetime" else ""
             return Guess(type, doubt=doubt)
-    formats = {day + clock: type for day in _FORMATS for clock, type in _CLOCKS.items()}
+    formats = {day + clock: "datetime" if clock else "date" for day in _FORMATS for clock in _CLOCKS}
     if fitting := [each for each, type in formats.items() if all(matching(r"\d.*\d")) and fits(TYPES[type], each)]:
         return _moment(formats[fitting[0]], fitting)
     return Guess("json") if all(matching(r"^[\[{]")) and fits(TYPES["json"]) else Guess()
@@ -76,10 +70,8 @@ def _moment(type: str, fitting: list[str]) -> Guess:
 
 
 def _number(texts: pa.Array, spelling: Spelling, is_whole: bool) -> Guess:
-    if (
-        spelling != Spelling(null_values=spelling.null_values)
-        and flags(pc.match_substring_regex(texts, r"^-?\d{1,3}([.,]\d{3})?$")).all()
-    ):
+    has_marks = spelling != Spelling(null_values=spelling.null_values)
+    if has_marks and flags(pc.match_substring_regex(texts, r"^-?\d{1,3}([.,]\d{3})?$")).all():
         return Guess(doubt="a number, but does its mark group thousands or start decimals?")
     if is_whole and not flags(pc.match_substring(texts, spelling.decimal)).any():
         return Guess("integer")

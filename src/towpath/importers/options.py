@@ -1,4 +1,4 @@
-"""Another tool's options, each of which must be accounted for."""
+"""Read another tool's options, and account for each of them in the report."""
 
 import difflib
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from towpath.errors import ConfigError
 
 Line = tuple[str, str]  # kept, changed or refused; and a note
-_MUST: Any = object()
+REQUIRED: Any = object()
 
 
 class Options:
@@ -20,7 +20,7 @@ class Options:
             raise ConfigError(f"{path or 'It'} must hold keys and their values.")
         self._given = given
         self._known: set[str] = set()
-        self._parts: list[Options] = []
+        self._children: list[Options] = []
 
     def __contains__(self, key: str) -> bool:
         self._known.add(key)
@@ -29,16 +29,16 @@ class Options:
     def _name(self, key: str) -> str:
         return f"{self.path}.{key}".strip(".")
 
-    def keep(self, key: str, default: Any = _MUST) -> Any:
+    def keep(self, key: str, default: Any = REQUIRED) -> Any:
         if key in self:
             self.report.setdefault(self._name(key), ("kept", ""))
-        elif default is _MUST:
+        elif default is REQUIRED:
             self.refuse(key, "it is required")
         return self._given.get(key, default)
 
-    def text(self, key: str, default: Any = _MUST) -> Any:
+    def text(self, key: str, default: Any = REQUIRED) -> Any:
         value = self.keep(key, default)
-        if isinstance(value, dict | list) or (value is None and default is _MUST):
+        if isinstance(value, dict | list) or (value is None and default is REQUIRED):
             self.refuse(key, "it must be one value")
         return value
 
@@ -50,13 +50,13 @@ class Options:
             self.refuse(key, "it must be a number")
         return int(text)
 
-    def choice(self, key: str, choices: Mapping[str, Any], default: Any = _MUST) -> Any:
+    def choice(self, key: str, choices: Mapping[str, Any], default: Any = REQUIRED) -> Any:
         if (value := self.text(key, default)) not in choices:
             self.refuse(key, f"`{value}` is not one of {', '.join(choices)}")
         return choices[value]
 
     def change(self, key: str, note: str) -> None:
-        """Also for an option that was not given, where its default differs from ours."""
+        """Report an option as changed. This also suits one that was not given, if its default differs from ours."""
         self._known.add(key)
         self.report[self._name(key)] = ("changed", note)
 
@@ -75,31 +75,29 @@ class Options:
                 self.refuse(key, why)
             self.keep(key, None)
 
-    def _part(self, given: Any, path: str) -> "Options":
-        self._parts.append(Options(given, path, self.report))
-        return self._parts[-1]
+    def _child(self, given: Any, path: str) -> "Options":
+        self._children.append(Options(given, path, self.report))
+        return self._children[-1]
 
     def section(self, key: str, *, required: bool = True) -> "Options":
         given = self._given[key] if key in self else self.keep(key) if required else {}
-        return self._part({} if given is None else given, self._name(key))
+        return self._child({} if given is None else given, self._name(key))
 
     def each(self, key: str) -> list["Options"]:
         given = self._given[key] if key in self else []
         if not isinstance(given or [], list):
             self.refuse(key, "it must be a list")
-        return [self._part(each, f"{self._name(key)}[{at}]") for at, each in enumerate(given or [], 1)]
+        return [self._child(each, f"{self._name(key)}[{at}]") for at, each in enumerate(given or [], 1)]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._given)
 
     def finish(self) -> None:
         """A misspelt option did nothing before, either. Any other that is unknown may have changed the data."""
-        for part in self._parts:
-            part.finish()
+        for child in self._children:
+            child.finish()
         for key in [str(each) for each in self._given if each not in self._known]:
             if not (meant := difflib.get_close_matches(key, self._known, 1, 0.88)):
                 self.refuse(key, "towpath does not know this option. If it does not affect the data, remove it")
-            self.report[self._name(key)] = (
-                "refused",
-                f"Passed over, as before: it seems a misspelling of `{meant[0]}`.",
-            )
+            note = f"Passed over, as before: it seems a misspelling of `{meant[0]}`."
+            self.report[self._name(key)] = ("refused", note)

@@ -1,8 +1,9 @@
-"""Writing imported pipelines, their blocks and the report into a project's folder."""
+"""Write imported pipelines, their blocks and the report into a project's folder."""
 
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ def _yaml(content: dict[str, Any]) -> str:
 
 
 def _stamp(body: str) -> str:
-    """By which a later import can tell that nobody has edited the file."""
+    """Return a first line with a checksum, by which a later import can tell that nobody has edited the file."""
     return f"# Imported; see import-report.md. {zlib.crc32(body.encode()):08x}\n"
 
 
@@ -48,17 +49,15 @@ class Import:
         self._report = {each.partition("\n")[0]: each for each in earlier.split("\n## ")[1:]}  # by file
 
     def add(self, path: Path, importer: Importer, state: Path | None) -> list[Path]:
-        """Gives the files written. If it is refused, none is."""
-        blocks, verdict = self._blocks.copy(), ""
+        """Import one configuration and return the files written. If it is refused, none is written."""
+        blocks, verdict = deepcopy(self._blocks), ""
         report: dict[str, Line] = {}
         try:
             files = dict(self._files(path, list(importer(path, state, blocks, report))))
             for file, text in files.items():
                 _write(file, text)
-            self._blocks, verdict = (
-                blocks,
-                ", ".join(f"Wrote `{each.name}`" for each in files) or "It has nothing to import",
-            )
+            self._blocks = blocks
+            verdict = ", ".join(f"Wrote `{each.name}`" for each in files) or "It has nothing to import"
             self._written |= files.keys()
             return list(files)
         except ConfigError as error:
@@ -71,7 +70,8 @@ class Import:
 
     def _files(self, path: Path, pipelines: list[dict[str, Any]]) -> Iterator[tuple[Path, str]]:
         for number, pipeline in enumerate(map(_tidy, pipelines), 1):
-            file = self._folder / f"deployments/{path.name.split('.')[0]}{f'-{number}' * (number > 1)}.yaml"
+            suffix = f"-{number}" if number > 1 else ""
+            file = self._folder / f"deployments/{path.name.split('.')[0]}{suffix}.yaml"
             pipeline_from(expanded(pipeline, "", _AnyVariable(lambda: "x")), Path(file.name))
             stamp, _, old = file.read_text("utf-8").partition("\n") if file.exists() else (_stamp("").strip(), "", "")
             if file in self._written or _stamp(old).strip() != stamp:

@@ -1,4 +1,4 @@
-"""Handing finished things from one thread to the next, a few at a time."""
+"""Pass results from one thread to the next, a few at a time."""
 
 import os
 import sys
@@ -14,9 +14,9 @@ WORKERS = min(os.cpu_count() or 1, 6)
 
 
 class Channel(Generic[T]):
-    """Passes one item at a time from hand to hand. Either side can close it, so neither waits for one that failed.
+    """Passes one item at a time between threads. Either side can close it, so neither waits for one that failed.
 
-    Closing says nothing about success: whoever reads to the end must then ask how the writer fared.
+    Closing says nothing about success: a reader that reaches the end must then check the writer's result.
     """
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Channel(Generic[T]):
         self._changed = threading.Condition()
 
     def put(self, item: T) -> bool:
-        """Waits until the item is taken. False if it never will be."""
+        """Wait until the item is taken. Return False if the channel is closed first."""
         with self._changed:
             self._items.append(item)
             self._changed.notify_all()
@@ -48,8 +48,8 @@ class Channel(Generic[T]):
             yield item
 
 
-def _give_way() -> None:
-    """To the steps that have one thread each, which would otherwise fall behind and leave a core idle."""
+def _lower_priority() -> None:
+    """Yield to the steps that have one thread each, which would otherwise fall behind and leave a core idle."""
     if sys.platform == "linux":  # where it is the thread's priority, not the process's
         with suppress(OSError):
             os.nice(4)
@@ -59,7 +59,7 @@ def in_order(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
     """Run the jobs on several threads, only a few ahead of the reader. Errors come in the jobs' order too."""
     running: deque[Future[T]] = deque()
     waiting = iter(jobs)
-    with ThreadPoolExecutor(WORKERS, initializer=_give_way) as pool:
+    with ThreadPoolExecutor(WORKERS, initializer=_lower_priority) as pool:
         while True:
             try:
                 running.append(pool.submit(next(waiting)))

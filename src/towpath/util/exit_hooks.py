@@ -1,22 +1,22 @@
-"""What must still be done if the process is ended without unwinding."""
+"""Hooks that must run even if the process ends without unwinding its stack."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-_duties: list[Callable[[], object]] = []
+_hooks: list[Callable[[], object]] = []
 
 
 @contextmanager
-def on_forced_exit(duty: Callable[[], object]) -> Iterator[None]:
-    _duties.append(duty)
+def on_forced_exit(hook: Callable[[], object]) -> Iterator[None]:
+    _hooks.append(hook)
     try:
         yield
     finally:
-        _duties.remove(duty)
+        _hooks.remove(hook)
 
 
 def run_exit_hooks() -> None:
-    """The innermost first."""
-    for duty in reversed(_duties):
+    """Run the hooks, innermost first, and ignore their errors."""
+    for hook in reversed(_hooks):
         with suppress(Exception):
-            duty()
+            hook()

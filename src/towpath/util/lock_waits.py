@@ -1,4 +1,4 @@
-"""Saying in the log that a run waits for a lock."""
+"""Log that a run is waiting for a lock."""
 
 import contextvars
 import logging
@@ -6,41 +6,33 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 
 _QUIET_SECONDS = 2  # a shorter wait is not worth a line
 _LONGEST_PAUSE_SECONDS = 60
 
 
-class _Call:
-    def __init__(self, describe: Callable[[], str | None]) -> None:
-        self._describe = describe
-        self._context = contextvars.copy_context()  # which says whose log it is
-        self._pause = _QUIET_SECONDS
-        self._due = time.monotonic() + self._pause
-
-    def report_if_due(self) -> None:
-        if time.monotonic() < self._due:
-            return
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
-        self._due = time.monotonic() + self._pause
-        if (message := self._describe()) and self in _calls:
-            _calls.discard(self)
-            self._context.run(logging.getLogger("towpath").info, "%s", message)
+@dataclass(eq=False)
+class _Wait:
+    describe: Callable[[], str | None]
+    context: contextvars.Context  # which says whose log it is
+    due: float
+    pause: float = _QUIET_SECONDS
 
 
-_calls: set[_Call] = set()
+_waits: set[_Wait] = set()
 
 
 @contextmanager
 def reporting_wait(describe: Callable[[], str | None]) -> Iterator[None]:
     """While the block is slow, ask `describe` now and then what it waits for, and log the first answer."""
     _start_watching()
-    _calls.add(call := _Call(describe))
+    _waits.add(wait := _Wait(describe, contextvars.copy_context(), time.monotonic() + _QUIET_SECONDS))
     try:
         yield
     finally:
-        _calls.discard(call)
+        _waits.discard(wait)
 
 
 @cache
@@ -52,6 +44,10 @@ def _start_watching() -> None:
 def _watch() -> None:
     while True:
         time.sleep(0.5)
-        for call in _calls.copy():
+        for wait in [each for each in _waits.copy() if each.due <= time.monotonic()]:
+            wait.pause = min(2 * wait.pause, _LONGEST_PAUSE_SECONDS)
+            wait.due = time.monotonic() + wait.pause
             with suppress(Exception):  # a load does not depend on its log
-                call.report_if_due()
+                if (message := wait.describe()) and wait in _waits:
+                    _waits.discard(wait)
+                    wait.context.run(logging.getLogger("towpath").info, "%s", message)

@@ -16,7 +16,7 @@ _LOCKING_SECONDS = 60  # a younger folder may be about to get its lock
 
 @contextmanager
 def scratch_folder(beside: Path | None = None) -> Iterator[Path]:
-    """Private, in the temporary folder. One `beside` a file is as open as the folder that the file is in."""
+    """Make a private folder in the temporary folder or, `beside` a file, one as open as that file's folder."""
     parent = beside.parent if beside else Path(gettempdir())
     _sweep(parent)
     (folder := parent / f"{_PREFIX}{uuid.uuid4().hex}").mkdir(0o777 if beside else 0o700)

@@ -11,14 +11,14 @@ Numbers = NDArray[Any]
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """The column as one array, copied only if it is in several."""
+    """Return the column as one array, copying it only if it has several chunks."""
     if isinstance(column, pa.Array):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def plain(values: pa.Array) -> pa.Array:
-    """The values without the extension type that marks JSON and native types."""
+    """Return the values without the extension type that marks JSON and native types."""
     return values.storage if isinstance(values, pa.ExtensionArray) else values
 
 
@@ -28,17 +28,17 @@ def plain_table(rows: pa.Table) -> pa.Table:
 
 
 def flags(mask: pa.Array) -> Numbers:
-    """A boolean array for numpy, with NULL as false."""
+    """Convert a boolean array to numpy, with NULL as false."""
     return np.asarray(mask.fill_null(False).to_numpy(zero_copy_only=False))
 
 
 def only(values: pa.Array, keep: pa.Array | Numbers) -> pa.Array:
-    """The values, with NULL wherever `keep` is not true."""
+    """Return the values, with NULL wherever `keep` is not true."""
     return pc.if_else(keep, values, pa.scalar(None, values.type))
 
 
 def text_bytes(text: pa.Array) -> tuple[Numbers, Numbers]:
-    """A string array's bytes end to end, and the offset of each value in them."""
+    """Return a string array's bytes end to end, and the offset of each value in them."""
     _, offsets, data = text.buffers()
     starts = np.frombuffer(offsets, np.int32, len(text) + 1, text.offset * 4)
     return np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]], starts - starts[0]
@@ -49,10 +49,10 @@ def longest(text: pa.Array | pa.ChunkedArray) -> int:
 
 
 def joined(*pieces: pa.Array | str) -> pa.Array:
-    """Texts end to end, row by row. NULL in any gives NULL."""
+    """Concatenate the pieces row by row. A NULL in any piece gives NULL."""
     return pc.binary_join_element_wise(*pieces, "")
 
 
 def as_lines(fields: list[pa.Array], delimiter: str, end: str) -> memoryview:
-    """Columns of text, free of NULLs, as the lines of a file."""
+    """Join columns of text, which must have no NULLs, into the lines of a file."""
     return text_bytes(joined(pc.binary_join_element_wise(*fields, delimiter), end))[0].data

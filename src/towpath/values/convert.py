@@ -1,4 +1,4 @@
-"""A column of any type as a column of another, with every value unchanged or reported.
+"""Convert a column from any type to another. Every value arrives unchanged or is reported.
 
 Conversions between types go by way of text, so what "fits exactly" means is decided in one place.
 """
@@ -24,7 +24,7 @@ _NO_ROWS = np.empty(0, np.int64)
 
 
 def convert(values: pa.Array, target: pa.DataType, spelling: Spelling) -> tuple[pa.Array, Numbers]:
-    """The values as `target`, and the positions of those that do not fit, which are NULL."""
+    """Return the values as `target`, and the positions of those that do not fit, which become NULL."""
     if values.type == target:
         return values, _NO_ROWS
     if values.null_count == len(values):
@@ -40,18 +40,19 @@ def convert(values: pa.Array, target: pa.DataType, spelling: Spelling) -> tuple[
         return text.cast(target), _lost(values, text)
     if is_numeric or values.type != pa.string():
         text, spelling = _respelt(values, text, target, spelling)
-    if (converted := _quickly(text, target, spelling)) is not None:
+    if (converted := _try_cast(text, target, spelling)) is not None:
         return converted, _lost(values, converted)
     if target == pa.binary() and not spelling.format:
         return text.cast(target), _NO_ROWS
     text = pc.utf8_trim_whitespace(text)
-    blank = pc.is_in(text, pa.array([""] * (target != pa.binary()) + list(spelling.null_values), pa.string()))
-    converted = _carefully(only(text, pc.invert(blank)), target, spelling)
+    markers = spelling.null_values if target == pa.binary() else ("", *spelling.null_values)
+    blank = pc.is_in(text, pa.array(markers, pa.string()))
+    converted = _parse(only(text, pc.invert(blank)), target, spelling)
     return converted, np.flatnonzero(flags(converted.is_null()) & flags(values.is_valid()) & ~flags(blank))
 
 
 def _coarser(values: pa.Array, target: pa.DataType, spelling: Spelling) -> tuple[pa.Array, Numbers]:
-    """For an existing column of whole seconds or milliseconds, which the database would round to."""
+    """Convert for an existing column of whole seconds or milliseconds, which the database would round to."""
     fine, misfits = convert(values, standard(target), spelling)
     coarse = fine.cast(target, safe=False)
     coarse = only(coarse, pc.equal(coarse.cast(fine.type), fine))
@@ -65,7 +66,7 @@ def _lost(before: pa.Array, after: pa.Array) -> Numbers:
 
 
 def standardised(values: pa.Array) -> pa.Array:
-    """The values in the pipeline type that holds them. Only time past microseconds is dropped."""
+    """Return the values in the pipeline type that holds them. Only time finer than microseconds is dropped."""
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     target = standard(values.type)
@@ -81,7 +82,7 @@ def standardised(values: pa.Array) -> pa.Array:
 
 
 def as_text(values: pa.Array) -> pa.Array:
-    """Values of a pipeline type as text that reads back the same. Bytes that are not UTF-8 become NULL."""
+    """Write values of a pipeline type as text that reads back the same. Bytes that are not UTF-8 become NULL."""
     if pa.types.is_binary(values.type):
         return evaluate_on("try(decode(v))", values)
     text = plain(values).cast(pa.string())
@@ -93,7 +94,7 @@ def as_text(values: pa.Array) -> pa.Array:
 
 
 def exported_text(values: pa.Array) -> pa.Array:
-    """Values of any type as text, with bytes in base64."""
+    """Write values of any type as text, with bytes in base64."""
     return evaluate_on("base64(v)", values) if values.type == pa.binary() else as_text(standardised(values))
 
 
@@ -112,17 +113,14 @@ def _respelt(values: pa.Array, text: pa.Array, target: pa.DataType, spelling: Sp
     return text, replace(spelling, format=format, decimal=".", thousands=",", null_values=())
 
 
-def _quickly(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array | None:
+def _try_cast(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array | None:
     # A quoted null marker such as "-1" would be read as a value.
     markers = [each for each in spelling.null_values if each[-1:].isdigit() or each.lower() in _TRUE + _FALSE]
     if text.null_count == len(text) or (markers and pc.any(pc.is_in(text, pa.array(markers))).as_py()):
         return None
-    # A few first, because a cast that fails takes ten times as long as one that works.
-    if (
-        len(text) > 16 * _PROBE
-        and text[:_PROBE].null_count < _PROBE
-        and _quickly(text[:_PROBE], target, spelling) is None
-    ):
+    # Try a few values first, because a cast that fails takes ten times as long as one that works.
+    probe = text[:_PROBE]
+    if len(text) > 16 * _PROBE and probe.null_count < _PROBE and _try_cast(probe, target, spelling) is None:
         return None
     with suppress(pa.ArrowInvalid):
         if pa.types.is_temporal(target):
@@ -134,7 +132,7 @@ def _quickly(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Arra
     return None
 
 
-def _carefully(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array:
+def _parse(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array:
     if pa.types.is_temporal(target):
         return parse_moments(text, target, spelling)
     if pa.types.is_integer(target):
@@ -164,7 +162,7 @@ def _is_json(text: pa.Array) -> Numbers:
 
 
 def misfit(target: pa.DataType, spelling: Spelling) -> str:
-    """Why a value did not convert and what would mend it, without the value."""
+    """Say why a value did not convert and how to fix that, without quoting the value."""
     name = type_name(target)
     nulls = "List texts that mean NULL in `format.null_values`"
     if pa.types.is_temporal(target):

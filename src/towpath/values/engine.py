@@ -1,4 +1,4 @@
-"""DuckDB in memory, as a calculator over Arrow columns."""
+"""Evaluate SQL expressions over Arrow columns, in an in-memory DuckDB."""
 
 from functools import cache
 from typing import Any
@@ -9,21 +9,21 @@ from towpath.values.arrays import whole
 
 
 class EvaluationError(Exception):
-    """DuckDB's complaint, which may quote a value."""
+    """Holds DuckDB's own message, which may quote a value."""
 
 
 @cache
-def _calculator() -> Any:
+def _connection() -> Any:
     import duckdb
 
     return duckdb.connect(config={"autoinstall_known_extensions": False, "enable_external_access": False})
 
 
 def evaluate(expression: str, rows: pa.Table, timezone: str = "UTC", *, is_users: bool = False) -> pa.Array:
-    """One value for each row, in order. A user's expression is first shown to neither make nor combine rows."""
+    """Return one value for each row, in order. A user's expression is refused if it makes or combines rows."""
     import duckdb
 
-    with _calculator().cursor() as cursor:
+    with _connection().cursor() as cursor:
         cursor.execute("SET TimeZone = ?", [timezone])
         cursor.register("given", rows)
         try:
@@ -35,5 +35,5 @@ def evaluate(expression: str, rows: pa.Table, timezone: str = "UTC", *, is_users
 
 
 def evaluate_on(expression: str, values: pa.Array) -> pa.Array:
-    """`expression` calls its one column v."""
+    """Evaluate an expression that refers to the values as `v`."""
     return evaluate(expression, pa.table({"v": values}))

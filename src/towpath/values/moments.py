@@ -1,4 +1,4 @@
-"""Text to dates and times. A value that names no real moment becomes NULL, for the caller to report.
+"""Parse dates and times. A value that names no real moment becomes NULL, for the caller to report.
 
 A column has few shapes (`0000/00/00 0:00`), so each shape is matched once, and numpy then reads the digits
 of all its rows. Arrow's strptime is no use here: it rolls 30 February over and has no fractions.
@@ -27,7 +27,7 @@ _SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def cast_iso_moments(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array | None:
-    """Arrow's own cast, which is strict, for a column that is all in ISO form."""
+    """Use Arrow's own strict cast on a column that is all in ISO form. Return None if it cannot be used."""
     if spelling.format not in (None, "%Y-%m-%d", "%Y-%m-%d %H:%M:%S") or pa.types.is_time(target):
         return None
     sample = text.drop_null()[0].as_py()
@@ -44,7 +44,7 @@ def cast_iso_moments(text: pa.Array, target: pa.DataType, spelling: Spelling) ->
 
 
 def in_zone(local: pa.Array, timezone: str) -> pa.Array:
-    """Wall-clock times as instants; NULL where a change of clocks skips the time or shows it twice."""
+    """Convert local times to instants. A time that a change of clocks skips or repeats becomes NULL."""
     instant = pa.timestamp("us", "UTC")
     if timezone == "UTC":
         return local.cast(instant)
@@ -84,7 +84,7 @@ def parse_moments(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa
 
 
 def _read(text: pa.Array, patterns: Sequence[re.Pattern[bytes]], target: pa.DataType) -> tuple[Numbers, ...]:
-    """Each value in microseconds from 1970, whether it is real, and whether it gave its own zone."""
+    """Return each value in microseconds from 1970, whether it is valid, and whether it gave its own zone."""
     data, offsets = text_bytes(text.fill_null(""))
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data.tobytes().translate(_SHAPE))]
     shapes = pa.Array.from_buffers(pa.binary(), len(text), buffers).dictionary_encode()
@@ -155,7 +155,7 @@ def _compose(numbers: Mapping[str, Numbers], words: Mapping[str, str]) -> tuple[
 
 
 def beyond_calendar(values: pa.Array) -> Numbers:
-    """The positions of dates outside the years 1 to 9999, which is how infinity arrives."""
+    """Return the positions of dates outside the years 1 to 9999, which is how infinity arrives."""
     if values.type == pa.time64("us"):  # 24:00
         return np.flatnonzero(values.view(pa.int64()).fill_null(0).to_numpy() >= DAY)
     if not (pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 def fold(name: str) -> str:
-    """The form in which two names are the same: without case, outer spaces or differently composed accents."""
+    """Normalise a name for comparison, ignoring case, outer spaces and how accents are composed."""
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 

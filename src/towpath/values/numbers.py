@@ -1,4 +1,4 @@
-"""Text to integers, decimals and floats. A value that does not fit exactly becomes NULL, for the caller to report."""
+"""Parse integers, decimals and floats. A value that does not fit exactly becomes NULL, for the caller to report."""
 
 import re
 from decimal import Decimal
@@ -15,7 +15,7 @@ _EXPONENT = r"^[+-]?\d*\.?\d+[eE][+-]?\d{1,3}$"
 
 
 def cast_plain_numbers(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array | None:
-    """Arrow's own cast, where it can be trusted: it reads hexadecimal, and lets long decimals wrap around."""
+    """Use Arrow's own cast, or return None where it might read hexadecimal or let a long decimal wrap around."""
     if spelling.decimal != "." or text_bytes(text)[0].max(initial=0) > ord("9"):
         return None
     if pa.types.is_decimal(target) and longest(text) > 38 - target.scale:
@@ -25,8 +25,8 @@ def cast_plain_numbers(text: pa.Array, target: pa.DataType, spelling: Spelling) 
     return None if pa.types.is_floating(target) and pc.max(pc.abs(values)).as_py() >= 2**53 else values
 
 
-def _plainly(text: pa.Array, spelling: Spelling) -> pa.Array:
-    """The numbers with no grouping, a point for a decimal mark and an ASCII sign."""
+def _normalised(text: pa.Array, spelling: Spelling) -> pa.Array:
+    """Rewrite the numbers with no grouping, a point for a decimal mark and an ASCII sign."""
     text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
     if mark := spelling.thousands:
         if mark == " ":
@@ -61,7 +61,7 @@ def _fixed_point(text: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def parse_decimals(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array:
-    return _fixed_point(without_exponents(_plainly(text, spelling)), target)
+    return _fixed_point(without_exponents(_normalised(text, spelling)), target)
 
 
 def parse_integers(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array:
@@ -69,14 +69,14 @@ def parse_integers(text: pa.Array, target: pa.DataType, spelling: Spelling) -> p
     if not spelling.thousands:
         unsure = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}{re.escape(spelling.decimal)}000$")
         text = only(text, pc.invert(unsure))
-    wide = _fixed_point(_plainly(text, spelling), pa.decimal128(20, 0))
+    wide = _fixed_point(_normalised(text, spelling), pa.decimal128(20, 0))
     limits = np.iinfo(str(target))
     low, high = (pa.scalar(Decimal(limit), wide.type) for limit in (limits.min, limits.max))
     return only(wide, pc.and_(pc.greater_equal(wide, low), pc.less_equal(wide, high))).cast(target)
 
 
 def parse_floats(text: pa.Array, target: pa.DataType, spelling: Spelling) -> pa.Array:
-    text = _plainly(text, spelling)
+    text = _normalised(text, spelling)
     text = only(text, pc.match_substring_regex(text, _FLOAT))
     values = text.cast(pa.float64())
     size = np.abs(values.to_numpy(zero_copy_only=False))

@@ -1,4 +1,4 @@
-"""Columns that have their types already, converted to those of an existing table. Each function is like `convert`."""
+"""Convert typed columns to the types of an existing table. Each function returns what `convert` does."""
 
 import re
 
@@ -17,7 +17,7 @@ _PADDED = re.compile(r"character\(\d+\)|bpchar")
 
 
 def is_parsed(given: pa.DataType, target: pa.DataType) -> bool:
-    """Whether text is bound for a database's own type, so that only that database can say what becomes of it."""
+    """Whether text goes to a database's own type, so that only that database can say what it becomes."""
     if not is_native(target) or not is_native(given):
         return bool(is_native(target) and given == pa.string())
     is_only_padded = _PADDED.fullmatch(given.type_name) and _PADDED.fullmatch(target.type_name)

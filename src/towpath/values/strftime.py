@@ -1,4 +1,4 @@
-"""Date and time formats as regular expressions over a value's shape: its bytes, with every digit a 0."""
+"""Compile date and time formats to regular expressions over a value's shape: its bytes, with every digit a 0."""
 
 import re
 from functools import cache
@@ -16,14 +16,10 @@ _PACKED = r"(?P<year>0000)(?P<month>00)(?P<day>00)(?:[T ]?(?P<hour>00)(?P<minute
 
 _SHORTHANDS = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y"}
 _NUMBERS = {
+    **dict.fromkeys("de", ("day", 2)),
+    **dict.fromkeys("HkIl", ("hour", 2)),
     "m": ("month", 2),
-    "d": ("day", 2),
-    "e": ("day", 2),
     "j": ("day_of_year", 3),
-    "H": ("hour", 2),
-    "k": ("hour", 2),
-    "I": ("hour", 2),
-    "l": ("hour", 2),
     "M": ("minute", 2),
     "S": ("second", 2),
 }
@@ -54,7 +50,7 @@ USUAL_DATES = (
 
 @cache
 def pattern_for(format: str) -> re.Pattern[bytes]:
-    """Raises ValueError for a format that cannot be read exactly."""
+    """Compile a strftime format. Raise ValueError if it cannot be read exactly."""
     spelt = re.sub("%(.)", lambda found: _SHORTHANDS.get(found[1], found[0]), format)
     tokens = re.findall(r"%[-_:0-9]*.?|[0-9]|\s+|.", spelt, re.DOTALL)
     numeric = [re.fullmatch(r"%[-_0-9]*[YymdejHkIlMSfLNsQ]|[0-9]", token) is not None for token in tokens]

@@ -37,7 +37,7 @@ def decimal(precision: int, scale: int) -> pa.DataType:
 
 
 def native(engine: str, sql_type: str) -> pa.DataType:
-    """A type of one database's own, such as a UUID. Its values travel as that database's text."""
+    """Return a type that is one database's own, such as a UUID. Its values travel as that database's text."""
     return pa.opaque(pa.string(), sql_type, engine)
 
 
@@ -59,7 +59,7 @@ def is_native_number(type: pa.DataType) -> bool:
 
 
 def portable(type: pa.DataType) -> pa.DataType:
-    """Outside a database, its own types are text."""
+    """Return the type to use outside a database, where its own types are text."""
     return pa.string() if is_native(type) and type != NUMBER else type
 
 
@@ -74,7 +74,7 @@ def type_name(type: pa.DataType) -> str:
 
 
 def standard(type: pa.DataType) -> pa.DataType:
-    """The pipeline type that holds every value of any Arrow type."""
+    """Return the pipeline type that holds every value of an Arrow type."""
     kinds = pa.types
     if kinds.is_dictionary(type):
         return standard(type.value_type)

@@ -1,4 +1,4 @@
-"""An xlsx file as the XML parts that it is made of. Parts that are not asked for are copied as they are.
+"""Edit the XML parts of an xlsx file. Parts that are not asked for are copied as they are.
 
 openpyxl would save only what it understands, and so drop charts, images and the results of every formula.
 """
@@ -31,7 +31,7 @@ class Package:
         self._styles: dict[tuple[int, str | None], int] = {}
 
     def part(self, name: str) -> Any:
-        """Its root, to be changed in place."""
+        """Return the root element of a part, to be changed in place."""
         if name not in self._edited:
             self._edited[name] = etree.fromstring(self._archive.read(name), etree.XMLParser(resolve_entities=False))
         return self._edited[name]
@@ -42,13 +42,13 @@ class Package:
         return 1_462 if settings is not None and settings.get("date1904") in ("1", "true") else 0
 
     def tabs(self) -> dict[str, str]:
-        """The part that holds each."""
+        """Return the name of each tab's part, by the tab's title."""
         targets = {each.get("Id"): posixpath.join("/xl", each.get("Target"))[1:] for each in self.part(_LINKS)}
         sheets = self.part(_BOOK).find(f"{MAIN}sheets")
         return {each.get("name"): targets[each.get(f"{{{_RELATIONSHIPS}}}id")] for each in sheets}
 
     def tab(self, name: str) -> str:
-        """Its part, which is added if the tab is missing."""
+        """Return the name of a tab's part, adding the tab if it is missing."""
         if found := [part for title, part in self.tabs().items() if fold(title) == fold(name)]:
             return found[0]
         sheets, links, types = self.part(_BOOK).find(f"{MAIN}sheets"), self.part(_LINKS), self.part(_TYPES)
@@ -62,7 +62,7 @@ class Package:
         return part
 
     def style_for(self, style: int, pattern: str | None) -> int:
-        """A cell's style, changed only if it would show a date as a number or a number as a date."""
+        """Return a cell's style, changed only if it would show a date as a number or a number as a date."""
         if (style, pattern) not in self._styles:
             self._styles[style, pattern] = self._restyled(style, pattern)
         return self._styles[style, pattern]
@@ -93,7 +93,7 @@ class Package:
             if re.search(rb"<(\w+:)?f[ >]", self._archive.read(part)):
                 texts[tab] = " ".join(each.text or "" for each in self.part(part).iter(f"{MAIN}f"))
         stale = [name, "INDIRECT("]
-        for changed in stale:  # which grows
+        for changed in stale:  # the list grows as it is read
             word = fold(changed.replace("'", "''"))
             stale += [each for each, text in texts.items() if each not in stale and word in fold(text)]
         for part in [self.tab(name), *(others[tab] for tab in stale if tab in others)]:
@@ -111,7 +111,7 @@ class Package:
             listing[:] = [each for each in listing if "calcChain" not in each.get("Target", each.get("PartName", ""))]
 
     def save(self, file: IO[bytes], part: str, content: Iterable[bytes]) -> None:
-        """`content` is that of `part`. It is taken first, since making it may change the styles."""
+        """Write the file with `content` as `part`. That comes first, since making it may change the styles."""
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             with archive.open(part, "w") as member:
                 member.writelines(content)

@@ -1,4 +1,4 @@
-"""One tab's XML, with new values in some of its columns and all else as it was."""
+"""Write one tab's XML, with new values in some of its columns and all else as it was."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ def _cell(name: str, style: int, value: Value) -> str:
 
 
 def _rows_of(data: Any) -> dict[int, Any]:
-    """By their numbers. One that gives none follows the row before it, as a cell does."""
+    """Return the rows by their numbers. A row that gives none follows the one before it, as a cell does."""
     rows, line = {}, 0
     for row in data:
         rows[line := int(row.get("r", line + 1))] = row
@@ -47,7 +47,7 @@ def _cells_of(row: Any) -> Iterator[tuple[int, Any]]:
 
 
 def last_filled_row(package: Package, part: str, columns: range, first: int) -> int:
-    """The number of the last row that has a value in these columns, or 0 if none from `first` on has."""
+    """Return the number of the last row that has a value in these columns, or 0 if none from `first` on has."""
     for line, row in reversed(_rows_of(package.part(part).find(f"{MAIN}sheetData")).items()):
         if line >= first and any(at in columns and len(cell) for at, cell in _cells_of(row)):
             return line
@@ -62,12 +62,10 @@ class Tab:
         self._grid = grid
         self._columns = columns
         self._patterns = [date_pattern(type) for type in grid.columns.types]
-        self._letters = [get_column_letter(at + 1) for at in columns[: len(grid.columns)]]
+        numbers = [at + 1 for at in columns[: len(grid.columns)]]
+        self._letters = list(map(get_column_letter, numbers))
         spans = [(int(e.get("min")), int(e.get("max")), int(e.get("style", 0))) for e in self._root.iter(f"{MAIN}col")]
-        self._styles = [
-            next((style for low, high, style in spans if low <= at + 1 <= high), 0)
-            for at in columns[: len(grid.columns)]
-        ]
+        self._styles = [next((style for low, high, style in spans if low <= at <= high), 0) for at in numbers]
 
     def xml(self) -> Iterator[bytes]:
         old = _rows_of(data := self._root.find(f"{MAIN}sheetData"))
@@ -87,9 +85,7 @@ class Tab:
     def _spell_out_shared_formulas(self, data: Any) -> None:
         """A formula that was filled across is saved once, in its first cell, which may be about to go."""
         shared = [each for each in data.iter(f"{MAIN}f") if each.get("t") == "shared" and each.getparent().get("r")]
-        firsts = {
-            each.get("si"): Translator(f"={each.text}", each.getparent().get("r")) for each in shared if each.text
-        }
+        firsts = {f.get("si"): Translator(f"={f.text}", f.getparent().get("r")) for f in shared if f.text}
         for formula in shared:
             formula.text = firsts[formula.get("si")].translate_formula(formula.getparent().get("r"))[1:]
             etree.strip_attributes(formula, "t", "si", "ref")
@@ -106,9 +102,8 @@ class Tab:
                 self._root.remove(merged)
 
     def _row(self, line: int, values: Sequence[Value], old: Any) -> str:
-        start, cells, styles, first = f'<row xmlns="{MAIN[1:-1]}" r="{line}">', {}, self._styles, self._columns.start
-        if not self._root.prefix:
-            start = f'<row r="{line}">'
+        start = f'<row xmlns="{MAIN[1:-1]}" r="{line}"' if self._root.prefix else f'<row r="{line}"'
+        cells, styles, first = {}, self._styles, self._columns.start
         if old is not None:
             styles = list(styles)
             for at, cell in _cells_of(old):
@@ -120,8 +115,8 @@ class Tab:
                 else:
                     cells[at] = _cell(cell.get("r"), int(cell.get("s", 0)), None)
             kept = (f' {name}="{text}"' for name, text in old.items() if name.isalpha() and name not in ("r", "spans"))
-            start = f"{start[:-1]}{''.join(kept)}>"
+            start += "".join(kept)
         for at, value in enumerate(values):
             style = self._package.style_for(styles[at], self._patterns[at]) if isinstance(value, float) else styles[at]
             cells[first + at] = _cell(f"{self._letters[at]}{line}", style, value)
-        return f"{start}{''.join(cells[at] for at in sorted(cells))}</row>"
+        return f"{start}>{''.join(cells[at] for at in sorted(cells))}</row>"

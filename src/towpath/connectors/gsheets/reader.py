@@ -1,4 +1,4 @@
-"""A Google tab's cells. They are taken as the values that they hold, so the sheet's locale does not matter."""
+"""Read a Google tab's cells as the values that they hold, so that the sheet's locale does not matter."""
 
 import datetime as dt
 from collections.abc import Callable, Iterator
@@ -6,21 +6,16 @@ from functools import partial
 
 from towpath.connectors.gsheets.api import GoogleApi
 from towpath.connectors.gsheets.tabs import DATE_KINDS, CellData, Tab, cells_of
-from towpath.formats.cells import Cell, CellPlaces, ErrorCell, as_shown, moment_of, rows_of_cells
+from towpath.formats.cells import Cell, ErrorCell, SheetReader, as_shown, moment_of, rows_of_cells
 from towpath.formats.layout import Reading
 from towpath.formats.raw import Rows
 
-_ERRORS = {
-    "NULL_VALUE": "#NULL!",
-    "DIVIDE_BY_ZERO": "#DIV/0!",
-    "NAME": "#NAME?",
-    "N_A": "#N/A",
-}
+_ERRORS = {"NULL_VALUE": "#NULL!", "DIVIDE_BY_ZERO": "#DIV/0!", "NAME": "#NAME?", "N_A": "#N/A"}
 _LOADING = ErrorCell("Loading..., so its formula has no result yet", "Run again once it has one")
 _SERIALS = (-693_593, 2_958_466)  # the years 1 to 9999
 
 
-class GoogleReader(CellPlaces):
+class GoogleReader(SheetReader):
     def __init__(self, api: GoogleApi, tab: Tab, reading: Reading) -> None:
         self._api = api
         self._tab = tab
@@ -30,9 +25,6 @@ class GoogleReader(CellPlaces):
         cells = (list(map(_cell, row)) for row in cells_of(self._api, self._tab.quoted))
         for rows in rows_of_cells(cells, self._reading):
             yield partial(lambda ready: ready, rows)
-
-    def finish(self) -> list[str]:
-        return []
 
 
 def _cell(data: CellData) -> Cell:

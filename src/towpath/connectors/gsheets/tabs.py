@@ -1,4 +1,4 @@
-"""What Google says of a spreadsheet's tabs and cells. It leaves out whatever is zero or empty."""
+"""Decode Google's replies about a spreadsheet's tabs and cells. They leave out whatever is zero or empty."""
 
 from typing import Any
 
@@ -79,12 +79,12 @@ def tabs_of(api: GoogleApi) -> list[Tab]:
 
 
 def tab_called(name: str, tabs: list[Tab]) -> Tab | None:
-    """Google tells no two tabs apart by their case alone."""
+    """Find a tab by its exact title or else ignoring case, as Google does."""
     return next((each for same in (str, fold) for each in tabs if same(each.title) == same(name)), None)
 
 
 def cells_of(api: GoogleApi, cells: str) -> list[tuple[CellData, ...]]:
-    """In one request, so from one moment. Only this form tells a date from a number, and an error from a text."""
+    """Fetch cells in one request, so from one moment. Only this form tells dates and errors from other values."""
     reply = api.get("sheets.data.rowData.values(effectiveValue,effectiveFormat.numberFormat)", cells)
     sheets = msgspec.json.decode(reply, type=_Spreadsheet).sheets
     return [row.values for sheet in sheets for data in sheet.data for row in data.row_data]

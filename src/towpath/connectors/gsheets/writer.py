@@ -1,4 +1,4 @@
-"""Replacing a Google tab's values in one batch, which Google applies wholly or not at all.
+"""Replace a Google tab's values in one batch, which Google applies wholly or not at all.
 
 The tab and its rows are never deleted, since that would turn references to them into #REF!.
 """
@@ -75,9 +75,8 @@ class GoogleTab:
         is_small = len(first) == grid.height and _size(first) + _CELL_BYTES * len(first) * len(first[0]) < REQUEST_BYTES
         scratch = Tab(f"_towpath_{int(time.time())}_{(id := _new_id())}", id, Size(grid.height, len(grid.columns)))
         others = [each.grid_properties for each in tabs if each is not old and each not in leftovers]
-        self._refuse_overflow(
-            [*others, _grown(tab.grid_properties, wanted), *[scratch.grid_properties] * (not is_small)]
-        )
+        sizes = [*others, _grown(tab.grid_properties, wanted)]
+        self._refuse_overflow(sizes if is_small else [*sizes, scratch.grid_properties])
 
         sweep, ours = list(map(_deletion, leftovers)), self._area(tab)
         room, formats = growth if old else [_addition(tab)], self._formats(tab, grid, is_new=not old)
@@ -87,13 +86,9 @@ class GoogleTab:
             rows = [{"values": list(map(_cell, row))} for row in first]
             self.api.change(_unfiltered(tab, [*sweep, *room, _update(ours, rows), *formats]))
             return
-        start = {
-            "startRowIndex": 0,
-            "endRowIndex": 1,
-            "startColumnIndex": self._first,
-            "endColumnIndex": self._first + 1,
-        }
-        paste = {"source": {"sheetId": scratch.sheet_id}, "destination": ours | start, "pasteType": "PASTE_VALUES"}
+        first_row = {"startRowIndex": 0, "endRowIndex": 1}
+        corner = first_row | {"startColumnIndex": self._first, "endColumnIndex": self._first + 1}
+        paste = {"source": {"sheetId": scratch.sheet_id}, "destination": ours | corner, "pasteType": "PASTE_VALUES"}
         try:
             self.api.change([*sweep, _addition(scratch, hidden=True)])
             line = 1
@@ -115,13 +110,13 @@ class GoogleTab:
             )
 
     def _area(self, tab: Tab) -> Request:
-        """The columns to replace, as far as there will be any."""
-        if not self.columns:
-            return {"sheetId": tab.sheet_id}
-        area = {"sheetId": tab.sheet_id, "startColumnIndex": self.columns.start}
-        return area | (
-            {"endColumnIndex": self.columns.stop} if self.columns.stop < tab.grid_properties.column_count else {}
-        )
+        """Return the range of the columns to replace. It must not name columns that the tab lacks."""
+        area = {"sheetId": tab.sheet_id}
+        if self.columns:
+            area["startColumnIndex"] = self.columns.start
+            if self.columns.stop < tab.grid_properties.column_count:
+                area["endColumnIndex"] = self.columns.stop
+        return area
 
     def _formats(self, tab: Tab, grid: Grid, *, is_new: bool) -> list[Request]:
         """A date is a number with a format. A column keeps its own, unless that would show the wrong kind."""
@@ -153,12 +148,12 @@ def _is_leftover(tab: Tab) -> bool:
 
 
 def _size(rows: Sequence[Sequence[Value]]) -> int:
-    """About that of its JSON."""
+    """Estimate the size of the rows' JSON."""
     return len(ascii(rows))
 
 
 def _chunks(rows: Iterator[tuple[Value, ...]]) -> Iterator[list[list[Value]]]:
-    """A blank is empty text here, since a null would be passed over."""
+    """Split the rows into requests. A blank becomes empty text, since Google would skip a null."""
     chunk: list[list[Value]] = []
     size = 0
     for row in rows:
@@ -176,7 +171,7 @@ def _cell(value: Value) -> Request:
 
 
 def _update(area: Request, rows: list[Request]) -> Request:
-    """What the rows leave uncovered is cleared."""
+    """Return a request that writes the rows and clears the rest of the area."""
     return {"updateCells": {"range": area, "rows": rows, "fields": "userEnteredValue"}}
 
 
@@ -190,12 +185,9 @@ def _unfiltered(tab: Tab, requests: list[Request]) -> list[Request]:
 
 
 def _addition(tab: Tab, *, hidden: bool = False) -> Request:
+    properties = {"sheetId": tab.sheet_id, "title": tab.title, "hidden": hidden}
     size = {"rowCount": tab.grid_properties.row_count, "columnCount": tab.grid_properties.column_count}
-    return {
-        "addSheet": {
-            "properties": {"sheetId": tab.sheet_id, "title": tab.title, "gridProperties": size, "hidden": hidden}
-        }
-    }
+    return {"addSheet": {"properties": properties | {"gridProperties": size}}}
 
 
 def _deletion(tab: Tab) -> Request:
@@ -207,7 +199,7 @@ def _grown(size: Size, wanted: Size) -> Size:
 
 
 def _growth(tab: Tab, wanted: Size) -> list[Request]:
-    """By adding, since setting a size would cut off rows that someone has added meanwhile."""
+    """Append rows and columns. Setting a size would cut off rows that someone has added meanwhile."""
     size = tab.grid_properties
     more = {"ROWS": wanted.row_count - size.row_count, "COLUMNS": wanted.column_count - size.column_count}
     return [
