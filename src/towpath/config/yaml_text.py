@@ -5,7 +5,7 @@ YAML 1.1 would read the column `no` as false, `0123` as 83 and `NULL` as nothing
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -57,12 +57,12 @@ def map_strings(change: Callable[[str], Any], value: Any) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def expanded(value: Any, where: str, environment: Mapping[str, str] = os.environ) -> Any:
+def expanded(value: Any, where: str, lookup: Callable[[str], str | None] = os.getenv) -> Any:
     """Replace each `${VAR}` with its value in the environment."""
 
     def variable(found: re.Match[str]) -> str:
-        if not environment.get(found[1]):
+        if not (text := lookup(found[1])):
             raise ConfigError(f"{where}: the environment variable {found[1]} is not set")
-        return environment[found[1]]
+        return text
 
     return map_strings(lambda text: re.sub(r"\$\{([A-Za-z_]\w*)\}", variable, text), value)

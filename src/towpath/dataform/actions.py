@@ -1,73 +1,53 @@
 """The actions of a compiled graph."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from towpath.dataform.scripts import statements
 from towpath.errors import ConfigError
+
+T = TypeVar("T")
 
 
 def _name(target: Mapping[str, str]) -> str:
     return ".".join(target[key] for key in ("database", "schema", "name") if target.get(key))
 
 
-@dataclass(eq=False)
+def reachable(start: Iterable[T], links: Callable[[T], Iterable[T]]) -> list[T]:
+    """Return the nodes of a graph that can be reached from `start`, in breadth-first order."""
+    nodes = list(start)
+    seen = set(nodes)
+    for node in nodes:  # the list grows as it is read
+        nodes += (new := [each for each in links(node) if each not in seen])
+        seen.update(new)
+    return nodes
+
+
 class Action:
-    kind: str  # table, view, incremental, operation, assertion or declaration
-    given: Mapping[str, Any]  # as compiled
-    needs: list["Action"] = field(default_factory=list)
+    def __init__(self, kind: str, given: Mapping[str, Any]) -> None:
+        self.kind = kind  # table, view, incremental, operation, assertion or declaration
+        self.given = given  # as compiled
+        self.needs: list[Action] = []
+        self.target: Mapping[str, str] = given["target"]
+        self.sql = f"`{_name(self.target)}`"  # its name as `ref()` and `self()` spell it
+        self.file: str = given.get("fileName") or str(self)
+        self.tags: list[str] = given.get("tags", [])
+        self.options: Mapping[str, Any] = given.get("bigquery", {})
+        self.descriptor: Mapping[str, Any] = given.get("actionDescriptor", {})
+        self.is_runnable = kind != "declaration" and not given.get("disabled")
+        self.is_model = kind in ("table", "view", "incremental")
+        self._own_digest = hashlib.sha256(repr(given).encode()).hexdigest()
 
     def __str__(self) -> str:
         return f"{self.target['schema']}.{self.target['name']}"
 
-    @property
-    def target(self) -> Mapping[str, str]:
-        return dict(self.given["target"])
-
-    @cached_property
-    def sql(self) -> str:
-        """Return its name as `ref()` and `self()` spell it."""
-        return f"`{_name(self.target)}`"
-
     @cached_property
     def digest(self) -> str:
         """Return a hash that changes when this action, or one that it depends on, is edited."""
-        actions, seen = [self], {self}
-        for action in actions:  # the list grows as it is read
-            actions += [each for each in action.needs if each not in seen]
-            seen.update(action.needs)
+        actions = reachable([self], lambda each: each.needs)
         return hashlib.sha256("".join(each._own_digest for each in actions).encode()).hexdigest()
-
-    @cached_property
-    def _own_digest(self) -> str:
-        return hashlib.sha256(repr(self.given).encode()).hexdigest()
-
-    @property
-    def file(self) -> str:
-        return str(self.given.get("fileName", self))
-
-    @property
-    def tags(self) -> list[str]:
-        return list(self.given.get("tags", []))
-
-    @property
-    def is_runnable(self) -> bool:
-        return self.kind != "declaration" and not self.given.get("disabled")
-
-    @property
-    def is_model(self) -> bool:
-        return self.kind in ("table", "view", "incremental")
-
-    @property
-    def options(self) -> Mapping[str, Any]:
-        return dict(self.given.get("bigquery", {}))
-
-    @property
-    def descriptor(self) -> Mapping[str, Any]:
-        return dict(self.given.get("actionDescriptor", {}))
 
     @property
     def guarded(self) -> "Action | None":

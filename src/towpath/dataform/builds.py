@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import sqlglot
 from sqlglot import exp
 
 from towpath.core.database import Refusal
 from towpath.dataform.actions import Action
-from towpath.dataform.keys import checks_of_new_rows, checks_of_old_rows
 from towpath.dataform.scripts import changes_rows_of, fits_a_transaction, lasts_a_session, renamed
-from towpath.errors import DataError, listed
+from towpath.errors import DataError, counted, listed
 from towpath.values.names import fold
 
 STAGE = "towpath_new_rows"
@@ -24,10 +23,16 @@ class ColumnChange:
     dropped: list[str]
 
 
-@dataclass(frozen=True)
 class Build:
-    model: Action
-    is_incremental: bool
+    def __init__(self, model: Action, is_incremental: bool) -> None:
+        self.model = model
+        self.is_incremental = is_incremental
+        self.before = model.operations("Pre", incremental=is_incremental)
+        self.after = model.operations("Post", incremental=is_incremental)
+        self._overwrites = model.given.get("incrementalStrategy") == "INSERT_OVERWRITE"
+        key = model.given.get("uniqueKey", []) if model.kind == "incremental" and not self._overwrites else []
+        self._key = [f"`{name.strip('`')}`" for name in key]
+        self.appends = is_incremental and not key and not self._overwrites  # so a second run could double its rows
 
     @classmethod
     def of(cls, model: Action, *, is_a_table_now: bool, full_refresh: bool) -> "Build":
@@ -37,29 +42,6 @@ class Build:
     @cached_property
     def query(self) -> str:
         return self.model.query(incremental=self.is_incremental)
-
-    @cached_property
-    def before(self) -> list[str]:
-        return self.model.operations("Pre", incremental=self.is_incremental)
-
-    @cached_property
-    def after(self) -> list[str]:
-        return self.model.operations("Post", incremental=self.is_incremental)
-
-    @property
-    def _key(self) -> list[str]:
-        if self._overwrites or self.model.kind != "incremental":
-            return []
-        return [f"`{name.strip('`')}`" for name in self.model.given.get("uniqueKey", [])]
-
-    @property
-    def appends(self) -> bool:
-        """Whether a second run of this build could add the same rows again."""
-        return self.is_incremental and not self._key and not self._overwrites
-
-    @property
-    def _overwrites(self) -> bool:
-        return self.model.given.get("incrementalStrategy") == "INSERT_OVERWRITE"
 
     def column_change(self, old: Sequence[str], new: Sequence[str]) -> ColumnChange:
         """Apply `onSchemaChange` to a query whose columns differ from the table's."""
@@ -76,15 +58,41 @@ class Build:
         return ColumnChange([name for name in old if name not in missing] + added, added, missing)
 
     def key_checks(self, rows: str) -> Iterator[tuple[str, Refusal]]:
-        """Yield the checks of the `uniqueKey`. `rows` names the table that holds the query's result."""
+        """Yield queries that count what is wrong with the `uniqueKey` in `rows`, the table of the query's result.
+
+        A NULL never matches, so each run would add its row again. A merge would insert every row of a repeated key.
+        """
+        for name in self._key:
+            problem = (
+                f"{name}, of its uniqueKey, is NULL in <count> of its query, which no later run could match. "
+                "Give them a value with COALESCE, or leave them out."
+            )
+            yield f"SELECT COUNT(*) FROM {rows} WHERE {name} IS NULL", partial(self._refusal, problem, "row")
         if self._key:
-            yield from checks_of_new_rows(self.model, self._key, rows)
+            problem = (
+                f"its new rows repeat <count> of its uniqueKey, {', '.join(self._key)}. "
+                "Keep one row for each, or add a column to the key."
+            )
+            yield _repeats(rows, self._key), partial(self._refusal, problem, "value")
 
     def merge_checks(self, columns: ColumnChange) -> Iterator[tuple[str, Refusal]]:
         """Yield the checks that must pass before the staged rows are merged into the table."""
+        if not (key := self._key):
+            return
         yield from self.key_checks(STAGE)
-        if self._key:
-            yield from checks_of_old_rows(self.model, self._key, STAGE, self._scope(columns), self._match(columns))
+        # The table may have been built with another key. Only the rows that the merge would read are looked at.
+        table, remedy = f"{self.model.sql} AS DATAFORM_DEST", "Delete those rows, or run with --full-refresh."
+        missing = " OR ".join(f"DATAFORM_DEST.{name} IS NULL" for name in key)
+        scope = [each for each in self._scope(columns) if "DATAFORM_SOURCE" not in each.upper()]
+        problem = f"its uniqueKey, {', '.join(key)}, has a NULL in <count> already in the table. {remedy}"
+        query = f"SELECT COUNT(*) FROM {table} WHERE {' AND '.join([f'({missing})', *scope])}"
+        yield query, partial(self._refusal, problem, "row")
+        matches = f"{table}, {STAGE} AS DATAFORM_SOURCE WHERE {self._match(columns)}"
+        problem = f"the table already has several rows for <count> of its uniqueKey, {', '.join(key)}. {remedy}"
+        yield _repeats(matches, [f"DATAFORM_SOURCE.{name}" for name in key]), partial(self._refusal, problem, "value")
+
+    def _refusal(self, problem: str, noun: str, count: int) -> DataError:
+        return DataError(f"{self.model} was not published: {problem.replace('<count>', counted(count, noun))}")
 
     def _scope(self, columns: ColumnChange) -> list[str]:
         """Return the conditions on the rows that an incremental build may change."""
@@ -136,6 +144,11 @@ class Build:
         first = max([first, *(at + 1 for at, each in enumerate(before) if not fits_a_transaction(each))])
         last = next((at for at, each in enumerate(after) if not fits_a_transaction(each)), len(after))
         return before[:first], before[first:], after[:last], after[last:]
+
+
+def _repeats(rows: str, key: Sequence[str]) -> str:
+    groups = f"SELECT 1 AS one FROM {rows} GROUP BY {', '.join(key)} HAVING COUNT(*) > 1"
+    return f"SELECT COUNT(*) FROM ({groups}) AS repeats"
 
 
 def _qualified(condition: str, columns: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from towpath.dataform.actions import reachable
 from towpath.dataform.packages import installed, manifest, wanted_by
 from towpath.dataform.protos import ROOT, compile_requests
 from towpath.dataform.scripts import without_slash_comments
@@ -81,12 +82,8 @@ def _texts(folder: Path, prefix: str = "", *, is_package: bool = False) -> Itera
 
 def _package_texts(packages: Path, wanted: Iterable[str]) -> dict[str, str]:
     """Read only the packages that the project depends on, since a node_modules may hold thousands of others."""
-    names = list(wanted)
-    texts: dict[str, str] = {}
-    for name in names:  # the list grows as it is read
-        texts.update(_texts(packages / name, f"node_modules/{name}/", is_package=True))
-        names += [each for each in manifest(packages / name).get("dependencies", {}) if each not in names]
-    return texts
+    names = reachable(wanted, lambda name: manifest(packages / name).get("dependencies", {}))
+    return dict(each for name in names for each in _texts(packages / name, f"node_modules/{name}/", is_package=True))
 
 
 def _in_sandbox(given: dict[str, Any], project: Path) -> dict[str, Any]:

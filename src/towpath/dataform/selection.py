@@ -1,11 +1,11 @@
 """Choose the actions that a run takes, and their order."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from graphlib import TopologicalSorter
 
 from towpath.config.build_models import Select
-from towpath.dataform.actions import Action
+from towpath.dataform.actions import Action, reachable
 from towpath.errors import ConfigError, nearest
 
 
@@ -50,15 +50,8 @@ def _selected(actions: Sequence[Action], select: Select) -> set[Action]:
     for action in actions:
         for needed in action.needs:
             dependents[needed].append(action)
-    upstream = _reached(chosen, {each: each.needs for each in actions}) if select.include_deps else chosen
-    return upstream | (_reached(chosen, dependents) if select.include_dependents else chosen)
-
-
-def _reached(start: set[Action], links: Mapping[Action, Sequence[Action]]) -> set[Action]:
-    reached, edge = set(start), start
-    while edge := {each for action in edge for each in links[action]} - reached:
-        reached |= edge
-    return reached
+    upstream = reachable(chosen, lambda each: each.needs if select.include_deps else [])
+    return {*upstream, *reachable(chosen, lambda each: dependents[each] if select.include_dependents else [])}
 
 
 def _matching(actions: Sequence[Action], patterns: Sequence[str], key: str) -> set[Action]:

@@ -77,7 +77,8 @@ class CsvReader(Reader):
 
     def _first_record_length(self, data: bytes, is_strict: bool) -> int:
         """Only a chunk's first record can have outgrown a block."""
-        return int(self._dialect.records(self._dialect.strict(data, is_strict), 1).ends[0])
+        _, ends, _, _ = self._dialect.records(self._dialect.strict(data, is_strict), 1)
+        return int(ends[0])
 
     def _rows(self, offset: int, data: bytes, is_strict: bool) -> Rows:
         layout, strict = self._layout, self._dialect.strict(data, is_strict)
@@ -184,8 +185,8 @@ class CsvReader(Reader):
         for offset, data, is_strict in self._chunks():
             line = line or self._line_at(offset)
             strict = self._dialect.strict(data, is_strict)
-            found = self._dialect.records(strict, self._layout.width)
-            starts, text = found.starts[~found.blank], np.frombuffer(strict, np.uint8)
+            starts, _, _, blank = self._dialect.records(strict, self._layout.width)
+            starts, text = starts[~blank], np.frombuffer(strict, np.uint8)
             breaks = np.flatnonzero((text == LF) | ((text == CR) & (np.append(text[1:], 0) != LF)))
             here = wanted < len(starts)
             lines += (line + np.searchsorted(breaks, starts[wanted[here]])).tolist()
@@ -203,7 +204,4 @@ def _may_hold_blank_rows(columns: list[pa.Array], keep_empty: bool) -> bool:
     """Whether some row is empty in every column that was read, as a line of only delimiters would be."""
     if not keep_empty and not all(column.null_count for column in columns):
         return False
-    empty = np.ones(len(columns[0]), bool)
-    for column in columns:
-        empty &= ~flags(pc.not_equal(column, ""))
-    return bool(empty.any())
+    return not np.any([flags(pc.not_equal(column, "")) for column in columns], axis=0).all()

@@ -6,8 +6,6 @@ checked here first. Most files are strict already, which numpy confirms; the res
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,15 +21,6 @@ def last_line_end(data: bytes, before: int) -> int:
 
 def _lookup_table(characters: bytes) -> Numbers:
     return np.isin(np.arange(256), list(characters))
-
-
-class RecordIndex(NamedTuple):
-    """The records of strict CSV, found without parsing their fields."""
-
-    starts: Numbers
-    ends: Numbers  # at the line break
-    fields: Numbers
-    blank: Numbers
 
 
 class Dialect:
@@ -79,7 +68,8 @@ class Dialect:
             data = self._irregular.sub(self._regular, data)
         return self._trimmed(data) if self.trim else data
 
-    def records(self, data: bytes, width: int) -> RecordIndex:
+    def records(self, data: bytes, width: int) -> tuple[Numbers, Numbers, Numbers, Numbers]:
+        """Return where each record of strict CSV starts and ends, its number of fields, and whether it is blank."""
         text = np.frombuffer(data, np.uint8)
         quotes = self._quotes(data, len(data))
 
@@ -95,7 +85,7 @@ class Dialect:
         if width > 1:
             for at in np.flatnonzero(~blank & (delimiters == 0) & (text[starts] <= ord(" "))):
                 blank[at] = data[starts[at] : ends[at]].isspace()
-        return RecordIndex(starts, ends, delimiters + 1, blank)
+        return starts, ends, delimiters + 1, blank
 
     def backwards(self, data: bytes) -> Iterator[list[str]]:
         """Yield the fields of each record of strict CSV that is not blank, from the last record to the first."""
@@ -120,10 +110,6 @@ class Dialect:
         text, edge = np.frombuffer(data, np.uint8), _lookup_table(self.delimiter + self.quote + b"\r\n")
         opening, closing = quotes[0::2], quotes[1::2]
         return bool((edge[text[opening - 1]] | (opening == 0)).all() and edge[text[closing + 1]].all())
-
-    @cached_property
-    def _spaces(self) -> bytes:
-        return b" \t".replace(self.delimiter, b"")
 
     def _trimmed(self, data: bytes) -> bytes:
         text = np.frombuffer(data, np.uint8)

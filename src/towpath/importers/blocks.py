@@ -6,8 +6,6 @@ from typing import Any
 from towpath.importers.options import Options
 
 _VARIABLE = re.compile(r"\$\{\w+\}")
-
-
 _DRIVERS = {
     "mysql": ("mysql+pymysql", "3306"),
     "postgresql": ("postgresql+psycopg", "5432"),

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from towpath.errors import ConfigError
 from towpath.importers.blocks import Blocks
-from towpath.importers.fluentd_text import sections
+from towpath.importers.embulk_text import text_of
 from towpath.importers.options import Line, Options
 
 _TYPES = {"string": "string", "integer": "integer", "float": "float", "bool": "boolean"}
@@ -17,6 +18,29 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(folder.rglob("*.conf"))
 
 
+def _sections(path: Path) -> dict[str, Any]:
+    """Parse the file. A section is a mapping, with its argument under "" and its own sections as lists, by name."""
+    stack: list[tuple[str, dict[str, Any]]] = [("", {})]
+    for number, line in enumerate(map(str.strip, text_of(path).splitlines()), 1):
+        if not line or line.startswith("#") or line.isdecimal():  # the last is a line number, pasted from a page
+            continue
+        if line == f"</{stack[-1][0]}>":
+            stack.pop()
+        elif found := re.fullmatch(r"<(\w+)\s*(.*)>", line):
+            stack[-1][1].setdefault(f"<{found[1]}>", []).append(section := {"": found[2]} if found[2] else {})
+            stack.append((found[1], section))
+        elif found := re.fullmatch(r"""(@?\w+)\s*(?:"(.*)"|'(.*)'|(.*?))(?:\s+#.*)?""", line):
+            value = re.sub(r"""#\{ENV\[['"](\w+)['"]\]\}""", r"${\1}", found[2] or found[3] or found[4] or "")
+            if "#{" in value:
+                raise ConfigError(f"line {number}: it has Ruby code other than ENV[...]. Put the value in.")
+            stack[-1][1][found[1]] = value
+        else:
+            raise ConfigError(f"line {number} is not fluentd's syntax.")
+    if len(stack) > 1:
+        raise ConfigError(f"<{stack[-1][0]}> is never closed.")
+    return stack[0][1]
+
+
 def _one(options: Options, key: str) -> Options:
     if len(found := options.each(key)) != 1:
         options.refuse(key, "there must be exactly one")
@@ -24,7 +48,7 @@ def _one(options: Options, key: str) -> Options:
 
 
 def pipelines(path: Path, state: Path | None, blocks: Blocks, report: dict[str, Line]) -> Iterator[dict[str, Any]]:
-    options = Options(sections(path), "", report)
+    options = Options(_sections(path), "", report)
     source = _source(_one(options, "<source>"), blocks)
     rules, outputs = [], []
     for each in options.each("<match>"):

@@ -27,8 +27,7 @@ from towpath.formats.layout import Reading
 from towpath.formats.parser import Parser
 from towpath.formats.signatures import binary_problem, markup_problem
 from towpath.formats.streams import FileError, unpacked, utf8_blocks
-from towpath.importers.guessing_names import are_names, distinct
-from towpath.importers.guessing_types import Guess, guess_type
+from towpath.importers.guessing_columns import Guess, are_names, distinct, guess_type
 from towpath.values.arrays import whole
 from towpath.values.names import fold, repeated
 from towpath.values.types import Spelling, type_name

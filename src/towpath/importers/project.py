@@ -1,7 +1,6 @@
 """Write imported pipelines, their blocks and the report into a project's folder."""
 
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from pathlib import Path
@@ -16,11 +15,6 @@ from towpath.importers.blocks import Blocks
 from towpath.importers.options import Line
 
 Importer = Callable[[Path, Path | None, Blocks, dict[str, Line]], Iterator[dict[str, Any]]]
-
-
-class _AnyVariable(defaultdict[str, str]):
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key]
 
 
 def _tidy(value: Any) -> Any:
@@ -72,7 +66,7 @@ class Import:
         for number, pipeline in enumerate(map(_tidy, pipelines), 1):
             suffix = f"-{number}" if number > 1 else ""
             file = self._folder / f"deployments/{path.name.split('.')[0]}{suffix}.yaml"
-            pipeline_from(expanded(pipeline, "", _AnyVariable(lambda: "x")), Path(file.name))
+            pipeline_from(expanded(pipeline, "", lambda _: "x"), Path(file.name))
             stamp, _, old = file.read_text("utf-8").partition("\n") if file.exists() else (_stamp("").strip(), "", "")
             if file in self._written or _stamp(old).strip() != stamp:
                 raise ConfigError(f"{file} is taken, by another import or by edits. Rename or remove one.")

@@ -1,4 +1,4 @@
-"""The SQL expressions that users write in filters and checks: one dialect in, any database's out."""
+"""Parse the SQL expressions in filters and checks, and translate them to any database's dialect."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _functions(tree: exp.Expr) -> Iterator[tuple[str, exp.Func]]:
 
 
 def clock_readings(tree: exp.Expr) -> Iterator[exp.Expr]:
-    """The places in a statement of any dialect whose value depends on when it runs."""
+    """Yield the parts of a statement, in any dialect, whose value depends on when it runs."""
     from sqlglot import exp
 
     for name, node in _functions(tree):
@@ -59,7 +59,7 @@ class Expression:
         if len(trees) != 1 or not isinstance(trees[0], exp.Condition | exp.Subquery | exp.Interval | exp.AtTimeZone):
             raise ConfigError(f"`{text}` is not one SQL expression")
         self._tree: exp.Expr = trees[0]
-        # Rows are filtered a part at a time, so these would see some rows only and be quietly wrong.
+        # Rows are filtered a batch at a time, so these would see some rows only and be quietly wrong.
         if self._tree.find(exp.AggFunc, exp.Window, exp.Query):
             raise ConfigError(f"`{text}` must look at one row only: no aggregate, window or subquery")
         functions = [name for name, _ in _functions(self._tree)]
@@ -72,22 +72,18 @@ class Expression:
         self.uses_date = self._tree.find(exp.Placeholder) is not None
         self.reads_clock = any(clock_readings(self._tree))
         self.is_volatile = self.reads_clock or any(map(_CHANCE.fullmatch, functions))
-        self.columns = list(dict.fromkeys(column.name for column in self._columns(self._tree)))
-
-    @staticmethod
-    def _columns(tree: exp.Expr) -> list[exp.Column]:
-        from sqlglot import exp
-
-        return [column for column in tree.find_all(exp.Column) if not column.table]
+        self.columns = list(
+            dict.fromkeys(column.name for column in self._tree.find_all(exp.Column) if not column.table)
+        )
 
     def sql(self, dialect: str, names: Mapping[str, str], date: dt.date) -> str:
-        """The expression in `dialect`. `names` maps each column there is to the SQL that reads it."""
+        """Return the expression in `dialect`. `names` maps each available column to the SQL that reads it."""
         import sqlglot
         from sqlglot import exp
 
         known = {fold(name): sql for name, sql in names.items()}
         tree = exp.paren(self._tree)
-        for column in self._columns(tree):
+        for column in [each for each in tree.find_all(exp.Column) if not each.table]:
             if fold(column.name) not in known:
                 raise DataError(
                     f"`{self.text}` uses `{column.name}`, which is no column. {nearest(column.name, names)}"
@@ -102,10 +98,10 @@ class Expression:
 
 
 def quoted(name: str) -> str:
-    """A name in standard SQL."""
+    """Quote an identifier as standard SQL does."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def literal(text: str) -> str:
-    """A text in standard SQL."""
+    """Quote a string as standard SQL does."""
     return "'" + text.replace("'", "''") + "'"

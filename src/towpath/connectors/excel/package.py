@@ -13,13 +13,12 @@ from typing import IO, Any
 
 from lxml import etree
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format
+from openpyxl.xml.constants import ARC_CONTENT_TYPES, ARC_STYLE, ARC_WORKBOOK, REL_NS, SHEET_MAIN_NS, WORKSHEET_TYPE
 
 from towpath.values.names import fold
 
-MAIN = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
-_RELATIONSHIPS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-_SHEET_TYPE = "application/vnd.openxmlformats-officedocument.spreadsheetml.worksheet+xml"
-_BOOK, _LINKS, _TYPES = "xl/workbook.xml", "xl/_rels/workbook.xml.rels", "[Content_Types].xml"
+MAIN = f"{{{SHEET_MAIN_NS}}}"
+_LINKS = "xl/_rels/workbook.xml.rels"
 _AFTER_CALCULATION = {"oleSize", "customWorkbookViews", "pivotCaches", "webPublishing", "fileRecoveryPr", "extLst"}
 
 
@@ -38,27 +37,28 @@ class Package:
 
     @property
     def first_day(self) -> int:
-        settings = self.part(_BOOK).find(f"{MAIN}workbookPr")
+        settings = self.part(ARC_WORKBOOK).find(f"{MAIN}workbookPr")
         return 1_462 if settings is not None and settings.get("date1904") in ("1", "true") else 0
 
     def tabs(self) -> dict[str, str]:
         """Return the name of each tab's part, by the tab's title."""
         targets = {each.get("Id"): posixpath.join("/xl", each.get("Target"))[1:] for each in self.part(_LINKS)}
-        sheets = self.part(_BOOK).find(f"{MAIN}sheets")
-        return {each.get("name"): targets[each.get(f"{{{_RELATIONSHIPS}}}id")] for each in sheets}
+        sheets = self.part(ARC_WORKBOOK).find(f"{MAIN}sheets")
+        return {each.get("name"): targets[each.get(f"{{{REL_NS}}}id")] for each in sheets}
 
     def tab(self, name: str) -> str:
         """Return the name of a tab's part, adding the tab if it is missing."""
         if found := [part for title, part in self.tabs().items() if fold(title) == fold(name)]:
             return found[0]
-        sheets, links, types = self.part(_BOOK).find(f"{MAIN}sheets"), self.part(_LINKS), self.part(_TYPES)
+        sheets = self.part(ARC_WORKBOOK).find(f"{MAIN}sheets")
+        links, types = self.part(_LINKS), self.part(ARC_CONTENT_TYPES)
         taken = " ".join([*self._archive.namelist(), *(each.get("Id") for each in links)])
         number = 1 + max(map(int, [*re.findall(r"\d+", taken), *(each.get("sheetId") for each in sheets)]))
         part, link = f"xl/worksheets/sheet{number}.xml", f"rId{number}"
-        etree.SubElement(sheets, sheets[0].tag, {"name": name, "sheetId": str(number), f"{{{_RELATIONSHIPS}}}id": link})
-        etree.SubElement(links, links[0].tag, Id=link, Type=f"{_RELATIONSHIPS}/worksheet", Target=f"/{part}")
-        etree.SubElement(types, f"{{{types.nsmap[None]}}}Override", PartName=f"/{part}", ContentType=_SHEET_TYPE)
-        self._edited[part] = etree.fromstring(f'<worksheet xmlns="{MAIN[1:-1]}"><sheetData/></worksheet>')
+        etree.SubElement(sheets, sheets[0].tag, {"name": name, "sheetId": str(number), f"{{{REL_NS}}}id": link})
+        etree.SubElement(links, links[0].tag, Id=link, Type=f"{REL_NS}/worksheet", Target=f"/{part}")
+        etree.SubElement(types, f"{{{types.nsmap[None]}}}Override", PartName=f"/{part}", ContentType=WORKSHEET_TYPE)
+        self._edited[part] = etree.fromstring(f'<worksheet xmlns="{SHEET_MAIN_NS}"><sheetData/></worksheet>')
         return part
 
     def style_for(self, style: int, pattern: str | None) -> int:
@@ -68,7 +68,7 @@ class Package:
         return self._styles[style, pattern]
 
     def _restyled(self, style: int, pattern: str | None) -> int:
-        root = self.part("xl/styles.xml")
+        root = self.part(ARC_STYLE)
         styles, formats = root.find(f"{MAIN}cellXfs"), root.find(f"{MAIN}numFmts")
         if formats is None:
             root.insert(0, formats := etree.Element(f"{MAIN}numFmts"))
@@ -87,7 +87,8 @@ class Package:
 
     def outdate(self, name: str) -> None:
         """Remove the saved results of the formulas that may depend on a tab, so that nobody reads stale ones."""
-        book, others = self.part(_BOOK), {tab: part for tab, part in self.tabs().items() if fold(tab) != fold(name)}
+        book = self.part(ARC_WORKBOOK)
+        others = {tab: part for tab, part in self.tabs().items() if fold(tab) != fold(name)}
         texts = {each.get("name"): each.text or "" for each in book.iter(f"{MAIN}definedName")}
         for tab, part in others.items():
             if re.search(rb"<(\w+:)?f[ >]", self._archive.read(part)):
@@ -107,7 +108,7 @@ class Package:
             calculation.attrib.update({"fullCalcOnLoad": "1", "calcCompleted": calculation.get("calcCompleted", "1")})
         # The list of cells with formulas. Excel rebuilds a missing one, but calls a wrong one damage.
         self._dropped.add("xl/calcChain.xml")
-        for listing in (self.part(_LINKS), self.part(_TYPES)):
+        for listing in (self.part(_LINKS), self.part(ARC_CONTENT_TYPES)):
             listing[:] = [each for each in listing if "calcChain" not in each.get("Target", each.get("PartName", ""))]
 
     def save(self, file: IO[bytes], part: str, content: Iterable[bytes]) -> None:

@@ -36,7 +36,7 @@ def check_tab_name(name: str) -> None:
 
 
 def tab_name(wish: str) -> str:
-    """The nearest that Excel allows."""
+    """Return the nearest name that Excel allows."""
     return re.sub(r"[][\\/*?:]", "_", wish)[:31].strip("'") or "Sheet1"
 
 
@@ -58,13 +58,13 @@ class Workbook:
         return XlsxReader(self.path, replace(reading, format=reading.format.model_copy(update={"sheet": name})))
 
     def check(self) -> None:
-        with self.turn():
+        with self.locked():
             if self.path.exists() and not zipfile.is_zipfile(self.path):
                 raise DataError(f"{self.path} is not an xlsx workbook.")
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Each writer starts from the file that the one before it left."""
+    def locked(self) -> Iterator[None]:
+        """Lock the file, so that each writer starts from what the one before it left."""
         try:
             lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=self.wait_seconds)
             with reporting_wait(lambda: f"Waiting for {self.path}, which another run is writing."):
@@ -103,7 +103,7 @@ class WorkbookTab:
 
     def _replace(self, grid: Grid) -> None:
         path = self.book.path
-        with self.book.turn():
+        with self.book.locked():
             try:
                 with zipfile.ZipFile(path if path.exists() else self._blank()) as archive:
                     package = Package(archive)

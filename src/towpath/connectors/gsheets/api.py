@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import gspread
@@ -41,14 +41,10 @@ class GoogleApi:
         self._id = found and (found[1] or found[2])
         if isinstance(credentials, Scoped):  # the block's own scope is one that Sheets does not take
             credentials = credentials.with_scopes([_SHEETS] if found else [_SHEETS, _DRIVE])
-        self._credentials = credentials
+        self._account = getattr(credentials, "service_account_email", "the account")
         self._client = _Client(credentials)
         self._client.endpoint = endpoint
         self._client.set_timeout(TIMEOUT_SECONDS)
-
-    @property
-    def _account(self) -> str:
-        return str(getattr(self._credentials, "service_account_email", "the account"))
 
     @cached_property
     def id(self) -> str:
@@ -80,13 +76,11 @@ class GoogleApi:
 
     def put_values(self, start: str, rows: list[list[Any]]) -> None:
         """Write the rows as RAW values, so that no text is taken for a formula or a number."""
-        id = self.id
-        self._call(lambda: self._client.values_update(id, start, {"valueInputOption": "RAW"}, {"values": rows}))
+        self._call(partial(self._client.values_update, self.id, start, {"valueInputOption": "RAW"}, {"values": rows}))
 
     def change(self, requests: list[dict[str, Any]]) -> None:
         """Send one batch update, which Google applies atomically."""
-        id = self.id
-        self._call(lambda: self._client.batch_update(id, {"requests": requests}), can_repeat=False)
+        self._call(partial(self._client.batch_update, self.id, {"requests": requests}), can_repeat=False)
 
     def _call(self, request: Callable[[], T], *, can_repeat: bool = True) -> T:
         """A request that met an outage may have been carried out, so it is retried only with `can_repeat`."""

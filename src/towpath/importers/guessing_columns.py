@@ -1,4 +1,4 @@
-"""Guess a column's type from a sample of its values."""
+"""Guess a column's type from a sample of its values, and whether the sample's first row names its columns."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towpath.values.arrays import flags, longest
+from towpath.values.arrays import flags, longest, whole
 from towpath.values.convert import convert
+from towpath.values.names import fold
 from towpath.values.types import TYPES, Spelling, decimal
 
 _DAYS = ["%d{0}%m{0}%Y", "%m{0}%d{0}%Y", "%d{0}%m{0}%y", "%m{0}%d{0}%y", "%y{0}%m{0}%d"]
 _NAMED_MONTHS = ["%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%y-%b-%d", "%b %d, %Y"]
 _FORMATS = [day.format(mark) for day in _DAYS for mark in "/.-"] + _NAMED_MONTHS
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+_YEAR = re.compile(r"(19|20)\d\d")
+_MOMENTS = ("date", "time", "datetime", "timestamp")
 _MOST_DECIMALS = 6  # with more, it is a measurement
 
 
@@ -49,7 +52,7 @@ def guess_type(name: str, texts: pa.Array, spelling: Spelling) -> Guess:
         if any(matching(r"^\d+[eE]\d+$")) and all(matching(r"^[\deE]+$")):
             return Guess(doubt="a code, or a float with an exponent?")
         return _number(texts, spelling, fits(TYPES["integer"]))
-    for type in ("date", "time", "datetime", "timestamp"):
+    for type in _MOMENTS:
         if fits(TYPES[type]) and not (type == "date" and any(matching(":"))):
             doubt = "with `timestamp`, an instant in the pipeline's `timezone`" if type == "datetime" else ""
             return Guess(type, doubt=doubt)
@@ -80,3 +83,39 @@ def _number(texts: pa.Array, spelling: Spelling, is_whole: bool) -> Guess:
         if scale <= _MOST_DECIMALS and not len(convert(texts, decimal(digits, scale), spelling)[1]):
             return Guess(f"decimal({digits},{scale})")
     return Guess("float")
+
+
+def are_names(first: list[str], below: pa.Table, spelling: Spelling) -> bool | None:
+    """Return False if the first cells have the types of those below them, True if not, and None if unsure."""
+    typed = [
+        (cell, column, guess)
+        for cell, column in zip(first, map(whole, below.columns), strict=True)
+        if cell not in ("", *spelling.null_values) and (guess := guess_type("", column, spelling)).type != "string"
+    ]
+    if any(_is_of_another_kind(cell, guess, spelling) for cell, _, guess in typed):
+        return True
+    # Years above numbers that are not years may be the names of a report's columns.
+    return None if all(_YEAR.fullmatch(cell) and not _are_years(column) for cell, column, _ in typed) else False
+
+
+def _is_of_another_kind(cell: str, below: Guess, spelling: Spelling) -> bool:
+    own = guess_type("", pa.array([cell]), spelling)
+    is_moment = own.type in _MOMENTS or own.doubt.startswith("a date")
+    return (own == Guess() and not cell.isdecimal()) or (is_moment and below.type not in _MOMENTS)
+
+
+def _are_years(column: pa.Array) -> bool:
+    return all(_YEAR.fullmatch(text.strip()) for text in column.drop_null().to_pylist())
+
+
+def distinct(names: list[str]) -> list[str]:
+    """Add a number to each name that repeats an earlier one, and make up a name for each that is empty."""
+    given, chosen = set(map(fold, names)), dict[str, str]()
+    for position, name in enumerate(names, 1):
+        stem = candidate = name or f"column_{position}"
+        number = 1
+        while fold(candidate) in chosen or (candidate != name and fold(candidate) in given):
+            number += 1
+            candidate = f"{stem}_{number}"
+        chosen[fold(candidate)] = candidate
+    return list(chosen.values())
