@@ -48,15 +48,6 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def map_strings(change: Callable[[str], Any], value: Any) -> Any:
-    """Apply a function to every string in nested lists and in the values of nested mappings."""
-    if isinstance(value, dict):
-        return {key: map_strings(change, each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [map_strings(change, each) for each in value]
-    return change(value) if isinstance(value, str) else value
-
-
 def expanded(value: Any, where: str, lookup: Callable[[str], str | None] = os.getenv) -> Any:
     """Replace each `${VAR}` with its value in the environment."""
 
@@ -65,4 +56,8 @@ def expanded(value: Any, where: str, lookup: Callable[[str], str | None] = os.ge
             raise ConfigError(f"{where}: the environment variable {found[1]} is not set")
         return text
 
-    return map_strings(lambda text: re.sub(r"\$\{([A-Za-z_]\w*)\}", variable, text), value)
+    if isinstance(value, dict):
+        return {key: expanded(each, where, lookup) for key, each in value.items()}
+    if isinstance(value, list):
+        return [expanded(each, where, lookup) for each in value]
+    return re.sub(r"\$\{([A-Za-z_]\w*)\}", variable, value) if isinstance(value, str) else value

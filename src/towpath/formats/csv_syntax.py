@@ -20,7 +20,9 @@ def last_line_end(data: bytes, before: int) -> int:
 
 
 def _lookup_table(characters: bytes) -> Numbers:
-    return np.isin(np.arange(256), list(characters))
+    table = np.zeros(256, bool)
+    table[list(characters)] = True
+    return table
 
 
 class Dialect:
