@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import sqlglot
 from sqlglot import exp
 
 from towpath.core.session import Refusal
 from towpath.dataform.actions import Action
-from towpath.dataform.keys import checks_of_new_rows, checks_of_old_rows
 from towpath.dataform.scripts import changes_rows_of, fits_a_transaction, lasts_a_session, renamed
-from towpath.errors import DataError, listed
+from towpath.errors import DataError, counted, listed
 from towpath.values.names import fold
 
 STAGE = "towpath_new_rows"
@@ -24,10 +23,16 @@ class ColumnChange:
     dropped: list[str]
 
 
-@dataclass(frozen=True)
 class Build:
-    model: Action
-    is_incremental: bool
+    def __init__(self, model: Action, is_incremental: bool) -> None:
+        self.model = model
+        self.is_incremental = is_incremental
+        self.before = model.operations("Pre", incremental=is_incremental)
+        self.after = model.operations("Post", incremental=is_incremental)
+        self._overwrites = model.given.get("incrementalStrategy") == "INSERT_OVERWRITE"
+        key = model.given.get("uniqueKey", []) if model.kind == "incremental" and not self._overwrites else []
+        self._key = [f"`{name.strip('`')}`" for name in key]
+        self.appends = is_incremental and not key and not self._overwrites  # so a second run could double its rows
 
     @classmethod
     def of(cls, model: Action, *, is_a_table_now: bool, full_refresh: bool) -> "Build":
@@ -38,31 +43,8 @@ class Build:
     def query(self) -> str:
         return self.model.query(incremental=self.is_incremental)
 
-    @cached_property
-    def before(self) -> list[str]:
-        return self.model.operations("Pre", incremental=self.is_incremental)
-
-    @cached_property
-    def after(self) -> list[str]:
-        return self.model.operations("Post", incremental=self.is_incremental)
-
-    @property
-    def _key(self) -> list[str]:
-        if self._overwrites or self.model.kind != "incremental":
-            return []
-        return [f"`{name.strip('`')}`" for name in self.model.given.get("uniqueKey", [])]
-
-    @property
-    def appends(self) -> bool:
-        """Whether a second run of this build could add the same rows again."""
-        return self.is_incremental and not self._key and not self._overwrites
-
-    @property
-    def _overwrites(self) -> bool:
-        return self.model.given.get("incrementalStrategy") == "INSERT_OVERWRITE"
-
     def column_change(self, old: Sequence[str], new: Sequence[str]) -> ColumnChange:
-        """What `onSchemaChange` makes of a query whose columns differ from the table's."""
+        """Apply `onSchemaChange` to a query whose columns differ from the table's."""
         policy = self.model.given.get("onSchemaChange", "IGNORE")
         added = [name for name in new if fold(name) not in map(fold, old)]
         missing = [name for name in old if fold(name) not in map(fold, new)]
@@ -76,22 +58,48 @@ class Build:
         return ColumnChange([name for name in old if name not in missing] + added, added, missing)
 
     def key_checks(self, rows: str) -> Iterator[tuple[str, Refusal]]:
-        """`rows` names the table that holds the query's result."""
+        """Yield queries that count what is wrong with the `uniqueKey` in `rows`, the table of the query's result.
+
+        A NULL never matches, so each run would add its row again. A merge would insert every row of a repeated key.
+        """
+        for name in self._key:
+            problem = (
+                f"{name}, of its uniqueKey, is NULL in <count> of its query, which no later run could match. "
+                "Give them a value with COALESCE, or leave them out."
+            )
+            yield f"SELECT COUNT(*) FROM {rows} WHERE {name} IS NULL", partial(self._refusal, problem, "row")
         if self._key:
-            yield from checks_of_new_rows(self.model, self._key, rows)
+            problem = (
+                f"its new rows repeat <count> of its uniqueKey, {', '.join(self._key)}. "
+                "Keep one row for each, or add a column to the key."
+            )
+            yield _repeats(rows, self._key), partial(self._refusal, problem, "value")
 
     def merge_checks(self, columns: ColumnChange) -> Iterator[tuple[str, Refusal]]:
-        """What must hold before the stage's rows are brought into the table."""
+        """Yield the checks that must pass before the staged rows are merged into the table."""
+        if not (key := self._key):
+            return
         yield from self.key_checks(STAGE)
-        if self._key:
-            yield from checks_of_old_rows(self.model, self._key, STAGE, self._scope(columns), self._match(columns))
+        # The table may have been built with another key. Only the rows that the merge would read are looked at.
+        table, remedy = f"{self.model.sql} AS DATAFORM_DEST", "Delete those rows, or run with --full-refresh."
+        missing = " OR ".join(f"DATAFORM_DEST.{name} IS NULL" for name in key)
+        scope = [each for each in self._scope(columns) if "DATAFORM_SOURCE" not in each.upper()]
+        problem = f"its uniqueKey, {', '.join(key)}, has a NULL in <count> already in the table. {remedy}"
+        query = f"SELECT COUNT(*) FROM {table} WHERE {' AND '.join([f'({missing})', *scope])}"
+        yield query, partial(self._refusal, problem, "row")
+        matches = f"{table}, {STAGE} AS DATAFORM_SOURCE WHERE {self._match(columns)}"
+        problem = f"the table already has several rows for <count> of its uniqueKey, {', '.join(key)}. {remedy}"
+        yield _repeats(matches, [f"DATAFORM_SOURCE.{name}" for name in key]), partial(self._refusal, problem, "value")
+
+    def _refusal(self, problem: str, noun: str, count: int) -> DataError:
+        return DataError(f"{self.model} was not published: {problem.replace('<count>', counted(count, noun))}")
 
     def _scope(self, columns: ColumnChange) -> list[str]:
-        """The conditions on the rows that an increment may change."""
+        """Return the conditions on the rows that an incremental build may change."""
         options = self.model.options
         scope = [each for each in options.get("incrementalPredicates", []) if each.strip()]
         if condition := options.get("updatePartitionFilter"):
-            scope.append(_about_the_table(condition, columns.loaded + columns.dropped))
+            scope.append(_qualified(condition, columns.loaded + columns.dropped))
         return [f"({each})" for each in scope]
 
     def _match(self, columns: ColumnChange) -> str:
@@ -99,7 +107,7 @@ class Build:
         return " AND ".join(same + self._scope(columns))
 
     def additions(self, columns: ColumnChange) -> list[str]:
-        """The statements that bring the stage's rows into the table. The aliases are those that Dataform documents."""
+        """Return the statements that bring the staged rows into the table, with the aliases that Dataform documents."""
         table, names = self.model.sql, [f"`{name}`" for name in columns.loaded]
         insert = f"INSERT INTO {table} ({', '.join(names)}) SELECT {', '.join(names)} FROM {STAGE} AS DATAFORM_SOURCE"
         if self._key:
@@ -120,7 +128,7 @@ class Build:
         return [f"DELETE FROM {table} AS DATAFORM_DEST WHERE {' AND '.join([touched, *self._scope(columns)])}", insert]
 
     def unpublished(self, query: str, columns: Sequence[str] = ()) -> list[str]:
-        """A script that runs a query on the rows that the model would have had. `columns` are an incremental's."""
+        """Return a script that runs a query on the rows the model would have had. Only incrementals need `columns`."""
         table, rows = self.model.sql, self.query
         if self.is_incremental:
             names = ", ".join(f"`{name}`" for name in columns)
@@ -130,7 +138,7 @@ class Build:
         return [*filter(lasts_a_session, self.before), renamed(table, query, f"({rows})")]
 
     def around_the_transaction(self) -> tuple[list[str], list[str], list[str], list[str]]:
-        """For BigQuery: the pre-operations outside and inside it, and the post-operations inside and outside it."""
+        """Split the operations into those before, at the start of, at the end of and after BigQuery's transaction."""
         before, after = self.before, self.after
         first = next((at for at, each in enumerate(before) if changes_rows_of(self.model.sql, each)), len(before))
         first = max([first, *(at + 1 for at, each in enumerate(before) if not fits_a_transaction(each))])
@@ -138,7 +146,12 @@ class Build:
         return before[:first], before[first:], after[:last], after[last:]
 
 
-def _about_the_table(condition: str, columns: Sequence[str]) -> str:
+def _repeats(rows: str, key: Sequence[str]) -> str:
+    groups = f"SELECT 1 AS one FROM {rows} GROUP BY {', '.join(key)} HAVING COUNT(*) > 1"
+    return f"SELECT COUNT(*) FROM ({groups}) AS repeats"
+
+
+def _qualified(condition: str, columns: Sequence[str]) -> str:
     """Qualify each of the table's columns in an `updatePartitionFilter`, since the new rows have the same names."""
     try:
         tree = sqlglot.parse_one(condition, dialect="bigquery")
