@@ -2,6 +2,8 @@
 
 import logging
 
+from towpath.config.deployments import SHARD_FLOW
+from towpath.config.files import FLOWS
 from towpath.errors import TowpathError
 
 _REPEATS = (
@@ -15,6 +17,8 @@ _HOOKS = ("Running hook 'tell_", "Hook 'tell_")
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
+    if getattr(record, "flow_name", None) not in (*FLOWS, SHARD_FLOW, "<unknown>", None):
+        return True  # it belongs to a user's own flow
     text = str(record.msg)
     if record.exc_info and isinstance(record.exc_info[1], TowpathError | TimeoutError):
         record.exc_info = None

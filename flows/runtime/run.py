@@ -16,6 +16,7 @@ from towpath.config.spans import span
 from towpath.core.summary import Failure, Outcome, RunFailedError, RunTimedOutError, Summary, totals
 from towpath.errors import DataError, TowpathError, TransientError, counted
 from towpath.flows.runtime import leases, logs, server
+from towpath.flows.runtime.attempts import attempt_of
 from towpath.flows.runtime.chain import start_followers
 from towpath.flows.runtime.hooks import tell_of_failure, tell_of_success
 from towpath.flows.runtime.report import attach_summary, effect_of
@@ -75,17 +76,18 @@ class Run:
         self._outcomes: list[Outcome] = []
         self._superseded: list[dt.date] = []
         self._errors: list[tuple[str, TowpathError]] = []  # each with its table, or else the pipeline's name
-        flow_run, due = self._flow_run, self._flow_run.expected_start_time
+        flow_run, attempt = self._flow_run, attempt_of(self._flow_run)
+        due = attempt.due
         self.is_deployed = flow_run.deployment_id is not None
         self.is_scheduled = flow_run.auto_scheduled and date is None
         self.date = date or pipeline.date_at(due, scheduled=self.is_scheduled)
         self.origin = RunInfo(
             pipeline.name,
-            str(flow_run.id),
+            attempt.run_id,
             self.date,
             full_refresh,
             is_scheduled=flow_run.auto_scheduled,
-            attempt=flow_run.run_count,
+            attempt=attempt.number,
         )
         self.adapters = Adapters()
         self.occasion = Occasion(

@@ -53,7 +53,8 @@ def read_variable(name: str) -> Any:
 
 def save_variable(name: str, value: Any) -> None:
     with _client("Saving a variable in Prefect"):
-        Variable.set(name, value, overwrite=True)
+        # Without `_sync`, a hook that runs under a user's event loop would get a coroutine.
+        Variable.set(name, value, overwrite=True, _sync=True)  # type: ignore[call-arg]
 
 
 def automations(*names: str) -> list[dict[str, Any]]:

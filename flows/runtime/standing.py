@@ -1,6 +1,5 @@
 """Whether a run speaks for its pipeline or is a trial, which starts no chain and changes no alert."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from prefect.client.schemas.objects import FlowRun
 from pydantic import BaseModel
 
-from towpath.blocks.lookup import BLOCKS_FILE
+from towpath.blocks.lookup import blocks_path
 from towpath.config.automations import TRIAL_PREFIX
 from towpath.config.files import FLOWS
 from towpath.config.pipelines import DEPLOYMENT_KEYS
@@ -46,7 +45,7 @@ def standing_of(flow: str, flow_run: FlowRun) -> Standing:
     """It also labels the run accordingly."""
     given = given_pipeline(flow_run)
     name = str(given.get("name", flow_run.name))
-    if os.environ.get(BLOCKS_FILE) and not flow_run.deployment_id:
+    if blocks_path() and not flow_run.deployment_id:
         standing = Standing(name, None, _LOCAL)
     else:
         deployment = server.deployment_of(flow_run, flow, name)

@@ -37,7 +37,8 @@ os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
 def within(limit: str) -> Iterator[None]:
     """A stopped block raises FlowRunTimeoutError, KeyboardInterrupt or TerminationSignal, once its tasks have ended.
 
-    If they have not ended after GRACE_SECONDS, the stop is reported from here and the process exits.
+    If they have not ended after GRACE_SECONDS, the stop is reported from here and the process exits. A user's
+    process is never ended, so `towpath.run` goes on waiting.
     """
     context = FlowRunContext.get()
     assert context and isinstance(context.task_runner, ThreadPoolTaskRunner)
@@ -49,7 +50,7 @@ def within(limit: str) -> Iterator[None]:
                     yield
             except BaseException as error:
                 if watcher.cause or isinstance(error, FlowRunTimeoutError) or not isinstance(error, Exception):
-                    stopping.requested.set()
+                    stopping.requested().set()
                     stopping.cancel_all()
                     context.task_runner.cancel_all()  # which waits for those that are running
                 raise
@@ -57,7 +58,7 @@ def within(limit: str) -> Iterator[None]:
         if not watcher.cause:
             raise
     finally:
-        stopping.requested.clear()
+        stopping.requested().clear()
     # Whatever the block raised: a cancelled query has an error of its own, and a filter may swallow the interruption.
     if watcher.cause == signal.SIGALRM:
         raise FlowRunTimeoutError(limit)
@@ -65,6 +66,15 @@ def within(limit: str) -> Iterator[None]:
         raise TerminationSignal(signal.SIGTERM)
     if watcher.cause == signal.SIGINT:
         raise KeyboardInterrupt
+
+
+def _signal_in_main_thread() -> signal.Signals | None:
+    """Return the signal whose exception the main thread is handling, as it does while it waits for its tasks to end."""
+    handled: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)
+    error = handled[1] if isinstance(handled, tuple) else handled  # Python 3.11 gives a tuple.
+    if isinstance(error, KeyboardInterrupt):
+        return signal.SIGINT
+    return signal.SIGTERM if isinstance(error, TerminationSignal) else None
 
 
 class _Watcher:
@@ -77,6 +87,8 @@ class _Watcher:
         self._context, self._limit = context, limit
         self._deadline = time.monotonic() + span(limit).total_seconds()
         self._ended = threading.Event()
+        self._gets_signals = threading.current_thread() is threading.main_thread()
+        self._previous_fd = -1
         self.cause: signal.Signals | None = None  # SIGALRM stands for the `timeout`
 
     @contextmanager
@@ -87,8 +99,9 @@ class _Watcher:
             thread = threading.Thread(target=contextvars.copy_context().run, args=[self._watch, reader], daemon=True)
             thread.start()
             try:
-                if threading.current_thread() is threading.main_thread():  # which alone gets signals
-                    stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
+                if self._gets_signals:
+                    self._previous_fd = signal.set_wakeup_fd(writer.fileno())
+                    stack.callback(signal.set_wakeup_fd, self._previous_fd)
                 yield
             finally:
                 self._ended.set()
@@ -97,9 +110,14 @@ class _Watcher:
 
     def _wait_for_stop(self, signals: socket.socket) -> signal.Signals | None:
         while (left := self._deadline - time.monotonic()) > 0:
-            signals.settimeout(left)
+            if not self._gets_signals and (cause := _signal_in_main_thread()):
+                return cause
+            signals.settimeout(left if self._gets_signals else min(left, _CANCEL_EVERY_SECONDS))
             with suppress(TimeoutError):
-                if (number := signals.recv(1)[0]) in (signal.SIGINT, signal.SIGTERM):
+                if (number := signals.recv(1)[0]) != _ENDED and self._previous_fd >= 0:
+                    with suppress(OSError):
+                        os.write(self._previous_fd, bytes([number]))  # an event loop's handlers depend on it
+                if number in (signal.SIGINT, signal.SIGTERM):
                     return signal.Signals(number)
                 if number == _ENDED and time.monotonic() < self._deadline:
                     return None
@@ -109,11 +127,11 @@ class _Watcher:
         self.cause = self._wait_for_stop(signals)
         if not self.cause:
             return
-        stopping.requested.set()
+        stopping.requested().set()
         deadline = time.monotonic() + GRACE_SECONDS
         stopping.cancel_all()
         while not self._ended.wait(_CANCEL_EVERY_SECONDS):
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline and not stopping.is_isolated():
                 self._abandon()
             stopping.cancel_all()
 

@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from towpath.api import run
+from towpath.errors import TowpathError
+
+__all__ = ["TowpathError", "python_filter", "python_source", "run"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 

@@ -20,13 +20,14 @@ from pathlib import Path
 from towpath.blocks.file import BlocksFile
 from towpath.blocks.lookup import BLOCKS_FILE
 from towpath.cli import samples, sync
-from towpath.cli.prefect_api import prefect_api, stop
+from towpath.cli.prefect_api import prefect_api
 from towpath.cli.run import run
 from towpath.cli.setup import set_up
 from towpath.cli.show import show_rows
 from towpath.config.files import find_pipeline, read_pipeline
 from towpath.connectors.duckdb.file import DuckDbFile
 from towpath.errors import ConfigError, DataError
+from towpath.flows.runtime.temporary_server import stop
 
 _MARKER = ".towpath-demo"
 _WAREHOUSE = Path("data/warehouse.duckdb")

@@ -8,11 +8,11 @@ import threading
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from pkgutil import resolve_name
 
 from towpath.cli.prefect_api import prefect_api
-from towpath.config.files import AnyPipeline, entrypoint, find_pipeline, read_pipeline
+from towpath.config.files import AnyPipeline, find_pipeline, read_pipeline
 from towpath.core.summary import RunFailedError, Summary
+from towpath.flows.runtime.launch import run_flow
 from towpath.util.exit_hooks import on_forced_exit
 
 
@@ -54,7 +54,7 @@ def main(options: Namespace) -> int:
 def run(pipeline: AnyPipeline, date: dt.date | None = None, full_refresh: bool = False) -> tuple[Summary, int]:
     """The summary and the exit status. A fault has been printed by then."""
     try:
-        return resolve_name(entrypoint(pipeline))(date, full_refresh, pipeline=pipeline), 0
+        return run_flow(pipeline, date, full_refresh), 0
     except RunFailedError as error:
         print(*dict.fromkeys(each.in_full() for each in error.errors), sep="\n", file=sys.stderr)
         return error.summary, error.exit_status

@@ -49,14 +49,18 @@ def read_pipeline(path: Path) -> AnyPipeline:
 def pipeline_from(content: dict[str, Any], path: Path) -> AnyPipeline:
     if "name" in content:
         raise ConfigError(f"{path}: a pipeline is named after its file; remove `name`")
+    return validated(content | {"name": path.stem}, str(path))
+
+
+def validated(content: dict[str, Any], where: str) -> AnyPipeline:
     flow = str(content.get("flow", ""))
     if flow not in FLOWS:
         problem = f"`{flow}` is not a flow" if flow else "is required"
-        raise ConfigError(f"{path}: flow: {problem}. Choose from: {', '.join(FLOWS)}.")
+        raise ConfigError(f"{where}: flow: {problem}. Choose from: {', '.join(FLOWS)}.")
     try:
-        return FLOWS[flow].model_validate(content | {"name": path.stem})
+        return FLOWS[flow].model_validate(content)
     except ValidationError as error:
-        raise ConfigError(f"{path}: {complaints(error)}") from None
+        raise ConfigError(f"{where}: {complaints(error)}") from None
 
 
 def check_chain(pipelines: Sequence[AnyPipeline]) -> None:

@@ -71,8 +71,17 @@ class Summary:
         counts = [f"{counted(each.rejected, 'row')} for {each.table}" for each in self.outcomes if each.rejected]
         return f"The run rejected {listed(counts, 20)}. `towpath rejects` shows them." if counts else ""
 
+    def __getattr__(self, count: str) -> int:
+        """Each of COUNTS is an attribute, summed over the tables."""
+        if count not in COUNTS:
+            raise AttributeError(f"A summary has no `{count}`. It has state, {', '.join(COUNTS)}.")
+        return sum(getattr(each, count) for each in self.outcomes)
+
     def as_json(self) -> dict[str, str | int]:
-        return {"state": self.state} | {count: sum(getattr(each, count) for each in self.outcomes) for count in COUNTS}
+        return {name: getattr(self, name) for name in ("state", *COUNTS)}
+
+    def __repr__(self) -> str:
+        return f"Summary({', '.join(f'{name}={value!r}' for name, value in self.as_json().items())})"
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.outcomes)) or ("" if self.failed else "Nothing new.")

@@ -1,7 +1,10 @@
-"""Stopping a run's work in every thread, and on every server. A process has one run at a time.
+"""Stopping a run's work in every thread, and on every server.
 
 A signal interrupts only the main thread, and a server goes on with a query whose client has gone. So whatever waits
 on a server is `cancellable`, and whatever polls or backs off uses `sleep`.
+
+A worker's process and the command have one run at a time. In a user's process each run is isolated, and a thread
+that works for it needs a copy of its context.
 """
 
 import atexit
@@ -14,7 +17,8 @@ from contextvars import ContextVar
 
 _CANCEL_SECONDS = 1
 
-requested = threading.Event()
+_PROCESS_WIDE = threading.Event()
+_requested = ContextVar("requested", default=_PROCESS_WIDE)
 _is_cleaning_up = ContextVar("is_cleaning_up", default=False)
 
 
@@ -25,13 +29,27 @@ class Stopped(BaseException):
         super().__init__(message)
 
 
+def requested() -> threading.Event:
+    """Return the event that is set while the current run is being stopped."""
+    return _requested.get()
+
+
+def isolate() -> None:
+    """Keep the run in the current context apart from the others, so that stopping one stops no other."""
+    _requested.set(threading.Event())
+
+
+def is_isolated() -> bool:
+    return requested() is not _PROCESS_WIDE
+
+
 def raise_if_requested() -> None:
-    if requested.is_set():
+    if requested().is_set():
         raise Stopped
 
 
 def sleep(seconds: float) -> None:
-    if requested.wait(seconds):
+    if requested().wait(seconds):
         raise Stopped
 
 
@@ -40,6 +58,7 @@ class _Work:
 
     def __init__(self, cancel: Callable[[], object]) -> None:
         self._cancel = cancel
+        self.requested = requested()
         self.is_cleanup = _is_cleaning_up.get()
         self.lock = threading.RLock()
 
@@ -63,7 +82,7 @@ def cancellable(cancel: Callable[[], object]) -> Iterator[None]:
     finally:
         with work.lock:
             # The main thread can get here on a signal's exception before the stop has been requested.
-            is_stopped = requested.is_set() or not isinstance(sys.exception(), Exception | None)
+            is_stopped = work.requested.is_set() or not isinstance(sys.exception(), Exception | None)
             if is_stopped and not work.is_cleanup:
                 work.cancel()
             _under_way.discard(work)
@@ -80,8 +99,9 @@ def cleaning_up() -> Iterator[None]:
 
 
 def cancel_all(*, including_cleanup: bool = False) -> None:
-    """Cancel whatever is under way. Each has a thread, so that a server that does not answer holds up no other."""
-    chosen = [work for work in _under_way.copy() if including_cleanup or not work.is_cleanup]
+    """Cancel the current run's work. Each cancel has a thread, so that a silent server holds up no other."""
+    ours = [work for work in _under_way.copy() if work.requested is requested()]
+    chosen = [work for work in ours if including_cleanup or not work.is_cleanup]
     threads = [threading.Thread(target=work.cancel, daemon=True) for work in chosen]
     deadline = time.monotonic() + _CANCEL_SECONDS
     for thread in threads:
