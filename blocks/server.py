@@ -28,7 +28,8 @@ def load_saved(name: str, role: str) -> Block:
         raise ConfigError(f"The Prefect server has {' and '.join(f'{slug}/{name}' for slug in slugs)}. Delete one.")
     try:
         with prefect_errors(doing):
-            block = block_class(slugs[0]).load(name)
+            # Without `_sync`, a hook that runs under a user's event loop would get a coroutine.
+            block = block_class(slugs[0]).load(name, _sync=True)  # type: ignore[call-arg]
     except TowpathError:
         raise
     except Exception as error:  # see BlocksFile._build

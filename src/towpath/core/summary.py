@@ -71,11 +71,21 @@ class Summary:
         counts = [f"{counted(each.rejected, 'row')} for {each.table}" for each in self.outcomes if each.rejected]
         return f"The run rejected {listed(counts, 20)}. `towpath rejects` shows them." if counts else ""
 
-    def __getattr__(self, count: str) -> int:
-        """Each of COUNTS is an attribute, summed over the tables."""
-        if count not in COUNTS:
-            raise AttributeError(f"A summary has no `{count}`. It has state, {', '.join(COUNTS)}.")
-        return sum(getattr(each, count) for each in self.outcomes)
+    @property
+    def read(self) -> int:
+        return sum(each.read for each in self.outcomes)
+
+    @property
+    def written(self) -> int:
+        return sum(each.written for each in self.outcomes)
+
+    @property
+    def rejected(self) -> int:
+        return sum(each.rejected for each in self.outcomes)
+
+    @property
+    def filtered(self) -> int:
+        return sum(each.filtered for each in self.outcomes)
 
     def as_json(self) -> dict[str, str | int]:
         return {name: getattr(self, name) for name in ("state", *COUNTS)}
