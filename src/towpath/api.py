@@ -37,6 +37,10 @@ def run(
     """
     from towpath.flows.runtime.launch import run_embedded
 
+    if not isinstance(full_refresh, bool):
+        raise ConfigError("full_refresh: must be True or False")
+    if not isinstance(blocks, str | os.PathLike | None):
+        raise ConfigError("blocks: must be the path of a blocks file")
     return run_embedded(_read(pipeline), _parse_date(date), full_refresh, None if blocks is None else Path(blocks))
 
 

@@ -6,6 +6,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,12 @@ def find_function(name: str) -> Function:
         raise ConfigError(f"The filter `python: {name}` cannot be imported: {error!r}") from None
     if not getattr(function, "towpath_filter", False):
         raise ConfigError(f"The filter `python: {name}` must be marked with @towpath.python_filter.")
+    if not Path(getattr(sys.modules.get(function.__module__), "__file__", None) or "").is_file():
+        raise ConfigError(f"The filter `python: {name}` is not in a file. Move it to a module, and name that.")
     return function
 
 
+@cache  # A notebook goes on running the code that it imported, even if the file is edited.
 def source_of(function: Function) -> str:
     """Its whole module, and the project's other modules that this uses, since its helpers decide its result too.
 
