@@ -2,8 +2,10 @@
 
 import asyncio
 import datetime as dt
+import importlib
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -21,6 +23,7 @@ from prefect.runtime import flow_run
 from prefect.states import Scheduled
 
 import towpath
+from support.project import ROOT
 from support.servers import wait_until
 from support.warehouses import DuckDb
 from support.web import PrefectApi
@@ -72,6 +75,7 @@ def script(project, text, without=()):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+@heavy
 def test_a_dict_is_run_and_summarised(project, warehouse):
     project.pipeline(filters=[{"where": "id > 1"}], format={"max_bad_rows": 1})
     project.land(a="1,a\n2,b\n3,c\nx,d")
@@ -98,6 +102,9 @@ def test_bad_arguments_are_refused_as_the_command_refuses_them(project):
     for date in ("31/01/2026", dt.datetime.now(dt.UTC)):
         with pytest.raises(towpath.TowpathError, match="is not a day"):
             run(date=date)
+    for name, value in [("full_refresh", "no"), ("blocks", project.blocks)]:
+        with pytest.raises(towpath.TowpathError, match=f"{name}: must be"):
+            run(**{name: value})
 
 
 def test_importing_towpath_loads_no_library():
@@ -350,3 +357,39 @@ def test_a_users_own_flow_keeps_its_log(project, caplog):
 
     parent(return_state=True)
     assert any("Encountered exception" in each.message and each.exc_info for each in caplog.records)
+
+
+@heavy
+def test_an_edited_filter_counts_as_edited_once_it_is_reloaded(project, warehouse):
+    project.write("api_edited.py", FILTERS)
+    project.pipeline(mode="replace", filters=[{"python": "api_edited:same"}])
+    project.land(a="1,a")
+    run()
+    project.write("api_edited.py", FILTERS.replace("return frame", "return frame.assign(v='new')"))
+    assert run().state == "nothing-new"
+    importlib.reload(sys.modules["api_edited"])
+    assert run().state == "loaded" and warehouse.rows() == [(1, "new")]
+
+
+@heavy
+def test_a_filter_from_a_notebooks_cell_is_refused(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cell", cell := type(sys)("cell"))
+    exec(FILTERS, vars(cell))
+    project.pipeline(filters=[{"python": "cell:same"}])
+    project.land(a="1,a")
+    with pytest.raises(towpath.TowpathError, match="is not in a file"):
+        run()
+
+
+@heavy
+def test_the_manuals_examples_work(project, warehouse, monkeypatch):
+    for name in ("orders", "customers"):
+        project.pipeline(name=name, source={"store": "landing", "path": "a.csv"})
+    project.land(a="1,a")
+    project.write("landing/prices/a.csv", "sku,price\na,1.50\n")
+    project.write("blocks/local.yaml", yaml.safe_dump(project.blocks))
+    monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
+    names = {"__name__": "__main__"}
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL):
+        exec(compile(example, project.write("example.py", example), "exec"), names)
+    assert warehouse.sql("SELECT sku, price::text FROM raw.prices") == [("a", "1.50")]
