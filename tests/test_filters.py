@@ -75,7 +75,7 @@ def test_a_helper_that_is_imported_late_counts_as_code_but_its_comments_do_not(
     for text, state in edits.items():
         project.write(helper, text)
         assert project.run().state == state
-        for name in ("rates", "prices", "prices.rates"):
+        for name in ("own_filters", "rates", "prices", "prices.rates"):
             sys.modules.pop(name, None)
     assert warehouse.rows() == [(1, "new")]
 
