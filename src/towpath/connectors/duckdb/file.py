@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -92,7 +92,9 @@ class DuckDbFile:
             connection = self._wait_for(path)
         try:
             with duckdb_errors(f"Opening {self.path}"):
-                connection.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
+                connection.execute("SET autoinstall_known_extensions = false")
+                with suppress(duckdb.InvalidInputException):  # A notebook without ipywidgets has no bar to turn off.
+                    connection.execute("SET enable_progress_bar = false")
                 connection.execute("SET write_buffer_row_group_count = 1")  # compress each as it fills
                 connection.execute(f"SET memory_limit = '{self.memory_limit}'; SET TimeZone = '{timezone}'")
             with stopping.cancellable(connection.interrupt):
