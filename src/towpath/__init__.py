@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from towpath.api import run
+from towpath.errors import TowpathError
+
+__all__ = ["TowpathError", "python_filter", "python_source", "run"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -12,4 +16,10 @@ def python_filter(function: _Function) -> _Function:
     Anyone who can start a run can edit its parameters; the mark keeps them from calling other code.
     """
     function.__dict__["towpath_filter"] = True
+    return function
+
+
+def python_source(function: _Function) -> _Function:
+    """Mark a function that yields rows, so that a pipeline may name it as its source."""
+    function.__dict__["towpath_source"] = True
     return function
