@@ -1,5 +1,5 @@
 # towpath with its examples. A project from `towpath init` builds on this image.
-ARG BASE_IMAGE=python:3.12-slim
+ARG BASE_IMAGE=python:3.15-slim
 FROM ${BASE_IMAGE} AS build
 COPY . /source
 WORKDIR /source

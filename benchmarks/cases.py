@@ -59,7 +59,7 @@ class Scene(ExitStack):
 
 
 def peer(job, reader=None):
-    command = [sys.executable, Path(__file__).with_name("peer.py")]
+    command = [Path(sys.prefix, "peer/bin/python"), Path(__file__).with_name("peer.py")]
     given, name = json.dumps(job | {"reader": reader}), "dlt + pyarrow" if reader == "pyarrow" else "dlt"
     return Contender(name, [*command, "flow", given], alone=Contender(f"{name}, no Prefect", [*command, "bare", given]))
 
