@@ -20,7 +20,7 @@ class Contender:
     name: str
     command: list
     prepare: Callable = lambda: None
-    alone: "Contender | None" = None  # a peer without Prefect
+    alone: Contender | None = None  # a peer without Prefect
     seconds: list = field(default_factory=list)
     megabytes: int = 0
 

@@ -1,6 +1,5 @@
 """Blocks described in a YAML file."""
 
-from __future__ import annotations
 
 import re
 from pathlib import Path
@@ -12,9 +11,8 @@ from towpath.blocks.registry import block_class, block_types, connectors, types_
 from towpath.config.base import complaints
 from towpath.config.yaml_text import expanded, read_yaml
 from towpath.errors import ConfigError, nearest
-
-if TYPE_CHECKING:
-    from prefect.blocks.core import Block
+lazy from prefect.blocks.core import Block
+lazy from towpath.connectors.sqlalchemy.url import components
 
 
 class BlocksFile:
@@ -53,8 +51,6 @@ class BlocksFile:
 
     def login_of(self, name: str) -> tuple[str, str]:
         """Return the driver and host of a sqlalchemy-connector without building it. Either may be empty."""
-        from towpath.connectors.sqlalchemy.url import components
-
         def known(value: object) -> str:
             try:
                 return str(expanded(value, name))
@@ -86,8 +82,6 @@ class BlocksFile:
         kind = block_class(slug)
         given = {key: expanded(value, where) for key, value in self._entries[name].items() if key != "type"}
         if isinstance(url := given.get("connection_info"), str):
-            from towpath.connectors.sqlalchemy.url import components
-
             given["connection_info"] = components(url, where)
         fields = self._fields(kind, given, where)
         for key in (each.local_path for each in connectors() if each.block_type == slug):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from towpath.blocks.file import BlocksFile
+lazy from towpath.blocks.server import load_saved
 
 # In the environment, so that a hook finds the file too, even in the process that outlives a crash.
 BLOCKS_FILE = "TOWPATH_BLOCKS"
@@ -24,7 +25,5 @@ def find(name: str, role: str) -> tuple[str, Any]:
     """Return the block's type and the block."""
     if file := blocks_file():
         return file.type_in_role(name, role), file.block(name)
-    from towpath.blocks.server import load_saved
-
     block = load_saved(name, role)
     return block.get_block_type_slug(), block

@@ -1,6 +1,5 @@
 """The connectors that are installed, and their block types. A class is imported only when it is needed."""
 
-from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
@@ -12,9 +11,7 @@ from typing import TYPE_CHECKING
 
 from towpath.core.connector import Connector
 from towpath.errors import ConfigError, listed
-
-if TYPE_CHECKING:
-    from prefect.blocks.core import Block
+lazy from prefect.blocks.core import Block
 
 _OTHER_TYPES = {
     "slack-incoming-webhook": ("Slack webhook", "prefect_slack:SlackWebhook"),

@@ -8,6 +8,7 @@ from towpath.blocks.lookup import blocks_file, find
 from towpath.blocks.registry import connector_for
 from towpath.core.connector import Connector
 from towpath.errors import ConfigError
+lazy from towpath.connectors.sqlalchemy.url import url_of
 
 
 def adapter(kind: str, name: str) -> Any:
@@ -27,8 +28,6 @@ def adapter(kind: str, name: str) -> Any:
 
 def _connector(slug: str, block: Any) -> Connector | None:
     def login() -> tuple[str, str]:
-        from towpath.connectors.sqlalchemy.url import url_of
-
         url = url_of(block)
         return url.drivername, url.host or ""
 

@@ -7,11 +7,10 @@ from typing import Any, TypeVar, cast
 from prefect import Task
 from prefect.assets import Asset
 
-_Task = TypeVar("_Task", bound=Task[Any, Any])
 
 
-def making(task: _Task, made: str, sources: Iterable[str]) -> _Task:
+def making[T: Task[Any, Any]](task: T, made: str, sources: Iterable[str]) -> T:
     """A shallow copy, since `with_options` would read the function's source again for each table."""
     twin: Any = copy(task)
     twin.assets, twin.asset_deps = [Asset(key=made)], [Asset(key=key) for key in sources if key != made]
-    return cast(_Task, twin)
+    return cast(T, twin)

@@ -1,4 +1,4 @@
-"""What every task shares."""
+"""The options and the log that every task shares."""
 
 import logging
 import sys
@@ -13,23 +13,19 @@ from prefect.exceptions import MissingContextError
 from towpath.errors import DISK_FULL, DataError, OvertakenError, StalePlanError, TransientError
 from towpath.util import stopping
 
-T = TypeVar("T")
-BACK_OFF_SECONDS = (1, 4, 15)
-MOST_PLANS = 10
 # Arguments are live connections and large tables: nothing to hash, and nothing to store.
 STEP: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
 
 
-def _may_pass(task: Any, task_run: Any, state: Any) -> bool:
-    error = state.result(raise_on_failure=False)
-    return isinstance(error, TransientError) and not isinstance(error, StalePlanError)
+def _may_retry(task: Any, task_run: Any, state: Any) -> bool:
+    return is_outage(state.result(raise_on_failure=False))
 
 
-RETRIED: dict[str, Any] = STEP | {"retries": 2, "retry_delay_seconds": [1, 4], "retry_condition_fn": _may_pass}
+RETRIED: dict[str, Any] = STEP | {"retries": 2, "retry_delay_seconds": [1, 4], "retry_condition_fn": _may_retry}
 
 
 def tell(message: str, level: int = logging.INFO) -> None:
-    """Into the run's log, and onto the terminal of `towpath run`."""
+    """Write to the run's log, and to the terminal of `towpath run`."""
     get_run_logger().log(level, "%s", message, extra={"for_terminal": True})
 
 
@@ -49,34 +45,5 @@ _library_log.setLevel(logging.INFO)
 _library_log.propagate = False
 
 
-def _unless_stopped(load: Callable[[], T]) -> T:
-    """The error of a query that a stop has cancelled is neither retried nor taken for the load's own."""
-    stopping.raise_if_requested()
-    try:
-        return load()
-    except Exception:
-        stopping.raise_if_requested()
-        raise
 
 
-def with_retries(load: Callable[[], T]) -> T:
-    """Every try starts from a fresh plan, which also finds out whether a commit whose reply was lost went through."""
-    delays, plans = iter(BACK_OFF_SECONDS), 1
-    while True:
-        try:
-            return _unless_stopped(load)
-        except OvertakenError as error:  # not counted, since the queue at the table has moved on
-            tell(f"{error} Planning again.")
-        except StalePlanError as error:
-            if (plans := plans + 1) > MOST_PLANS:
-                raise
-            tell(f"{error} Planning again.")
-        except OSError as error:
-            if error.errno not in DISK_FULL:
-                raise
-            raise DataError(f"The scratch disk, {gettempdir()}, is full. Give it more room, or set TMPDIR.") from None
-        except TransientError as error:
-            if (delay := next(delays, None)) is None:
-                raise
-            tell(f"{error} Trying again in {delay} s.", logging.WARNING)
-            stopping.sleep(delay)

@@ -19,7 +19,7 @@ def extract(source: Source, unit: object, scratch: Path) -> object:
     return source.extract(unit, scratch)
 
 
-def extract_each(source: Source, planned: Plan) -> Generator[object, None, None]:
+def extract_each(source: Source, planned: Plan) -> Generator[object]:
     """Yield each unit's data. The next is extracted meanwhile, so the disk holds two at most."""
     with scratch_folder() as scratch:
         if not source.extracts_to_disk:

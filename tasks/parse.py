@@ -19,7 +19,6 @@ from towpath.util import stopping
 from towpath.util.channel import Channel
 from towpath.util.scratch import scratch_folder
 
-T = TypeVar("T")
 
 
 def _send(source: Source, data: object, channel: Channel[Batch]) -> None:
@@ -35,7 +34,7 @@ parse = task(**STEP, name="parse", task_run_name="parse {data}")(_send)
 query = task(**STEP, name="extract", task_run_name="extract {data}")(_send)
 
 
-def _batches(source: Source, data: object) -> Generator[Batch, None, None]:
+def _batches(source: Source, data: object) -> Generator[Batch]:
     """If the task fails this raises, so that some of the rows can never pass for all of them."""
     channel: Channel[Batch] = Channel()
     future = (query if source.from_database else parse).submit(source, data, channel)
@@ -51,17 +50,15 @@ def _batches(source: Source, data: object) -> Generator[Batch, None, None]:
         future.wait()
 
 
-def _started(items: Iterator[T]) -> Iterator[T]:
+def _started[T](items: Iterator[T]) -> Iterator[T]:
     return chain(list(islice(items, 1)), items)
 
 
 @contextmanager
-def parse_each(
-    source: Source, extracted: Generator[object, None, None]
-) -> Iterator[Iterator[tuple[str, Iterator[Batch]]]]:
+def parse_each(source: Source, extracted: Generator[object]) -> Iterator[Iterator[tuple[str, Iterator[Batch]]]]:
     """Give each unit's name and batches. Entering waits for the first batch, so a slow start holds no table's lock."""
 
-    def units() -> Generator[tuple[str, Iterator[Batch]], None, None]:
+    def units() -> Generator[tuple[str, Iterator[Batch]]]:
         for data in extracted:
             with closing(_batches(source, data) if source.needs_parsing else source.parse(data)) as batches:
                 yield str(data), _started(batches)

@@ -18,6 +18,7 @@ from towpath.sources.files.source import FileSource
 from towpath.tasks.common import STEP, tell
 from towpath.util import stopping
 from towpath.writing.shards import Sharing, sweep
+lazy from prefect.deployments import run_deployment
 
 # The states in which a child run ends with one of our own messages, which are known to quote no cell.
 OUTDATED, REFUSED = "Outdated", "Refused"
@@ -27,8 +28,6 @@ TRIES = 3
 @task(**STEP, task_run_name="shard {number}")
 def shard(source: FileSource, share: str, number: int) -> None:
     """Have a child run stage a share of the files. One that is lost is started again."""
-    from prefect.deployments import run_deployment  # which takes a while to import
-
     pipeline = source.pipeline.model_dump(mode="json", exclude_defaults=True)  # which an older deployment takes too
     parameters = {"pipeline": pipeline, "date": str(source.run.date), "share": share}
     for _ in range(TRIES):

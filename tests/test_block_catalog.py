@@ -12,7 +12,7 @@ from support.project import ID_AND_TEXT
 from support.web import PrefectApi
 from towpath.blocks.registry import block_types
 
-OWN = {slug for slug, path in block_types().items() if path.startswith("towpath.")}
+OWN = {slug for slug, (_, path) in block_types().items() if path.startswith("towpath.")}
 
 
 def make_as_the_ui_does(api, name, entry, made):

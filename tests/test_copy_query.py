@@ -102,7 +102,7 @@ def test_tables_come_from_one_snapshot(project, origin, warehouse):
 
 @pytest.mark.parametrize("origin", ["postgres", "mariadb"], indirect=True)
 def test_a_login_that_fails_is_named_without_its_password(project, origin, monkeypatch):
-    monkeypatch.setattr("towpath.tasks.common.BACK_OFF_SECONDS", ())
+    monkeypatch.setattr("towpath.util.retries.BACK_OFF_SECONDS", ())
     login = origin.block["connection_info"]
     for change, words in [({"port": free_port()}, "127.0.0.1"), ({"password": "PRIVATE"}, "login and TLS")]:
         origin.block["connection_info"] = login | change

@@ -16,7 +16,7 @@ def _report(project, warehouse, google, monkeypatch):
     project.add_blocks(**google.blocks)
     project.to_tab(QUERY)
     google.fill(Report=OLD)
-    monkeypatch.setattr("towpath.tasks.common.BACK_OFF_SECONDS", (0,))
+    monkeypatch.setattr("towpath.util.retries.BACK_OFF_SECONDS", (0,))
 
 
 @pytest.mark.heavy

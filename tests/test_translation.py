@@ -48,7 +48,7 @@ def result_of(script):
         connection.execute(";".join(["SET TimeZone = 'UTC'", *first]))
         try:
             return connection.sql(f"SELECT ({last})::VARCHAR").fetchall()[0][0]
-        except (duckdb.ConversionException, duckdb.InvalidInputException):
+        except duckdb.ConversionException, duckdb.InvalidInputException:
             return "an error"
 
 

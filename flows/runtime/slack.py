@@ -7,10 +7,9 @@ from typing import Any, Literal
 
 from towpath.errors import DataError, TransientError
 
-News = Literal["good", "warning", "bad"]
 TRIES = 3
 _SECTION_CHARACTERS = 3_000
-LIGHTS = {"good": "\N{LARGE GREEN CIRCLE}", "warning": "\N{LARGE YELLOW CIRCLE}", "bad": "\N{LARGE RED CIRCLE}"}
+
 
 
 @dataclass(frozen=True)

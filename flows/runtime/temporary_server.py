@@ -14,6 +14,8 @@ from tempfile import TemporaryFile
 from urllib.parse import urlsplit
 
 from towpath.errors import DataError
+lazy from filelock import FileLock
+lazy from prefect.settings import get_current_settings
 
 _START_SECONDS = 120
 _SETTINGS = {
@@ -27,9 +29,6 @@ _SETTINGS = {
 @contextmanager
 def temporary_server(with_ui: bool = False) -> Iterator[str]:
     """Start a server, and yield the URL of its API."""
-    from filelock import FileLock
-    from prefect.settings import get_current_settings
-
     print("No Prefect API is configured, so a temporary one is starting.", file=sys.stderr)
     home = get_current_settings().home
     home.mkdir(parents=True, exist_ok=True)

@@ -7,10 +7,9 @@ from towpath.api import run
 from towpath.errors import TowpathError
 
 __all__ = ["TowpathError", "python_filter", "python_source", "run"]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def python_filter(function: _Function) -> _Function:
+def python_filter[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a function from a pandas DataFrame to a DataFrame, so that a pipeline may name it.
 
     Anyone who can start a run can edit its parameters; the mark keeps them from calling other code.
@@ -19,7 +18,7 @@ def python_filter(function: _Function) -> _Function:
     return function
 
 
-def python_source(function: _Function) -> _Function:
+def python_source[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a function that yields rows, so that a pipeline may name it as its source."""
     function.__dict__["towpath_source"] = True
     return function

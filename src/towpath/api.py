@@ -1,6 +1,5 @@
 """Running a pipeline from Python. `import towpath` loads this module, so it imports the rest only when it is called."""
 
-from __future__ import annotations
 
 import datetime as dt
 import os
@@ -9,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from towpath.errors import ConfigError
-
-if TYPE_CHECKING:
-    from towpath.config.files import AnyPipeline
-    from towpath.core.summary import Summary
+lazy from towpath.config.files import AnyPipeline
+lazy from towpath.core.summary import Summary
+lazy from towpath.flows.runtime.launch import run_embedded
+lazy from towpath.config.files import find_pipeline, read_pipeline, validated
+lazy from towpath.config.yaml_text import expanded
 
 
 def run(
@@ -35,8 +35,6 @@ def run(
     Raises:
         TowpathError: The pipeline is wrong, or the run failed. Its text quotes no cell, but its `detail` may.
     """
-    from towpath.flows.runtime.launch import run_embedded
-
     if not isinstance(full_refresh, bool):
         raise ConfigError("full_refresh: must be True or False")
     if not isinstance(blocks, str | os.PathLike | None):
@@ -45,9 +43,6 @@ def run(
 
 
 def _read(pipeline: str | os.PathLike[str] | Mapping[str, Any]) -> AnyPipeline:
-    from towpath.config.files import find_pipeline, read_pipeline, validated
-    from towpath.config.yaml_text import expanded
-
     if isinstance(pipeline, str | os.PathLike):
         return read_pipeline(find_pipeline(os.fspath(pipeline)))
     if not isinstance(pipeline, Mapping) or not (name := pipeline.get("name")):

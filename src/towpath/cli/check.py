@@ -12,6 +12,8 @@ from towpath.cli.prefect_api import source_of_blocks
 from towpath.cli.refusals import ConnectorOf, check_pipeline
 from towpath.config.files import AnyPipeline, check_chain, chosen_files, read_pipeline
 from towpath.errors import TowpathError
+lazy from towpath.dataform.compiling import compile_project
+lazy from towpath.cli.connect import connect
 
 
 def main(options: Namespace) -> int:
@@ -34,10 +36,6 @@ def main(options: Namespace) -> int:
 
 def _look_further(pipeline: AnyPipeline, options: Namespace) -> None:
     if options.models and pipeline.flow == "build-models":
-        from towpath.dataform.compiling import compile_project
-
         compile_project(Path(pipeline.project), pipeline.vars, pipeline.core_version)
     if options.connect:
-        from towpath.cli.connect import connect
-
         connect(pipeline)

@@ -13,6 +13,7 @@ from towpath.core.state import RunInfo
 from towpath.filters.steps import Filters
 from towpath.writing.factory import ANY, destinations_of
 from towpath.writing.permission_check import check_permissions
+lazy from towpath.dataform.project import Project
 
 
 def connect(pipeline: AnyPipeline) -> None:
@@ -34,8 +35,6 @@ def connect(pipeline: AnyPipeline) -> None:
 
 
 def _try_models(pipeline: BuildModels, run: RunInfo, adapters: Adapters) -> None:
-    from towpath.dataform.project import Project
-
     project, database = Project(pipeline, run.date), adapters.database(pipeline.database)
     builder = database.builder(run, project.location)
     for schema, step in {each.action.target["schema"]: each for each in project.steps}.items():

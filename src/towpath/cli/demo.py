@@ -28,6 +28,7 @@ from towpath.config.files import find_pipeline, read_pipeline
 from towpath.connectors.duckdb.file import DuckDbFile
 from towpath.errors import ConfigError, DataError
 from towpath.flows.runtime.temporary_server import stop
+lazy from towpath.blocks.server import save_all
 
 _MARKER = ".towpath-demo"
 _WAREHOUSE = Path("data/warehouse.duckdb")
@@ -55,8 +56,6 @@ def main(options: Namespace) -> int:
 
 def _serve(url: str) -> None:
     """As in production, the worker's runs take their blocks from the server."""
-    from towpath.blocks.server import save_all
-
     print("\n== The blocks are saved, the examples are deployed, and a worker is started for them.")
     print("Their schedules are paused. Switch one on in the UI, and it fires.", flush=True)
     prefect = [sys.executable, "-m", "prefect", "--no-prompt"]

@@ -9,6 +9,7 @@ from towpath.dataform.actions import actions_of
 from towpath.dataform.compiling import compile_project
 from towpath.dataform.picture import mermaid, svg
 from towpath.errors import ConfigError, DataError, counted
+lazy from towpath.dataform.unit_tests import failure_of
 
 
 def main(options: Namespace) -> int:
@@ -36,8 +37,6 @@ def main(options: Namespace) -> int:
 
 
 def _test(tests: list[dict[str, str]]) -> int:
-    from towpath.dataform.unit_tests import failure_of
-
     failures = [failure_of(test) for test in tests]
     for test, failure in zip(tests, failures, strict=True):
         print(f"{test['name']} ({test.get('fileName')}):", f"failed: {failure}" if failure else "passed")

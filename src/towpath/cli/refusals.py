@@ -17,6 +17,7 @@ from towpath.errors import ConfigError, DataError
 from towpath.sources.query.statements import one_select
 from towpath.values.names import fold
 from towpath.values.sql import Expression
+lazy from towpath.writing.checks import violations
 
 ConnectorOf = Callable[[str, str], Connector | None]  # from a block's name and role. None means that it is not known.
 
@@ -81,8 +82,6 @@ def check_destination(steps: Steps, read: Sequence[str], connector_of: Connector
                 connector.check_names(name, columns or _named_by(steps.filters))
     # A table may have more columns than are loaded, so only a file's or a tab's are all known.
     if columns and steps.checks.query_the_table and destination.role != "database":
-        from towpath.writing.checks import violations
-
         with _as_the_pipelines_fault():
             list(violations(steps.checks, names[0], "t", dict.fromkeys(columns, "c"), "duckdb", date))
 

@@ -14,6 +14,7 @@ from towpath.config.files import AnyPipeline, find_pipeline, read_pipeline
 from towpath.core.summary import RunFailedError, Summary
 from towpath.flows.runtime.launch import run_flow
 from towpath.util.exit_hooks import on_forced_exit
+lazy import pyarrow as pa
 
 
 @contextmanager
@@ -68,8 +69,6 @@ class _NoPandas:
 
 def _spare_pandas() -> None:
     """pyarrow imports pandas, for a third of a second, to ask whether its first value is a Series. It asks once."""
-    import pyarrow as pa
-
     sys.meta_path.insert(0, hider := _NoPandas())
     try:
         pa.scalar(0)

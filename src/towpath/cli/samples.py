@@ -4,6 +4,7 @@ import datetime as dt
 import gzip
 from collections.abc import Iterable
 from pathlib import Path
+lazy import openpyxl
 
 _HEADER = (
     "customer_id,customer_name,gender_cd,gender,birth_day,age,postal_cd,address,"
@@ -44,8 +45,6 @@ def write_uploads(folder: Path) -> None:
 
 
 def write_targets(path: Path) -> None:
-    import openpyxl
-
     book = openpyxl.Workbook()
     sheet = book.worksheets[0]
     sheet.title = "Targets"

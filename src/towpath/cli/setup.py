@@ -11,6 +11,10 @@ from towpath.cli.prefect_api import prefect_api
 from towpath.config.automations import notifiers, watchdogs
 from towpath.config.files import DEPLOYMENTS, pipeline_files, read_pipeline
 from towpath.errors import ConfigError
+lazy from prefect.client.orchestration import get_client
+lazy from towpath.blocks.server import register_types
+lazy from prefect.blocks.webhook import Webhook
+lazy from towpath.blocks.lookup import find
 
 JOB_TEMPLATE = "kubernetes/job-template.yaml"
 
@@ -22,10 +26,6 @@ def main(options: Namespace) -> int:
 
 
 def set_up(kind: str | None, image: str | None = None) -> None:
-    from prefect.client.orchestration import get_client
-
-    from towpath.blocks.server import register_types
-
     pipelines = list(map(read_pipeline, pipeline_files()))
     # First, so that an `alert` block that is still missing can then be made in the UI.
     print(f"Block types: {', '.join(register_types())}")
@@ -40,10 +40,6 @@ def set_up(kind: str | None, image: str | None = None) -> None:
 
 def _webhook(alert: str) -> str:
     """The same URL in a block of Prefect's own, since the server may lack prefect-slack."""
-    from prefect.blocks.webhook import Webhook
-
-    from towpath.blocks.lookup import find
-
     webhook = Webhook(url=find(alert, "Slack webhook")[1].url, headers={"Content-Type": "application/json"})
     return str(webhook.save(f"{alert}-automations", overwrite=True))
 

@@ -1,6 +1,5 @@
 """Rows on the terminal."""
 
-from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -9,19 +8,14 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+lazy import pyarrow as pa
+lazy from towpath.values.arrays import whole
+lazy from towpath.values.convert import as_text, standardised
+lazy from towpath.values.types import type_name
 
 
 def show_rows(rows: pa.Table) -> None:
     # Imported late, since `towpath status` shows no Arrow table and should start quickly.
-    import pyarrow as pa
-
-    from towpath.values.arrays import whole
-    from towpath.values.convert import as_text, standardised
-    from towpath.values.types import type_name
-
     table = Table(header_style="bold", box=None, pad_edge=False)
     columns = []
     for name, values in zip(rows.column_names, map(whole, rows.columns), strict=True):

@@ -14,6 +14,7 @@ from towpath.config.files import AnyPipeline, chosen_files, read_pipeline
 from towpath.config.tags import TRIAL
 from towpath.core.summary import COUNTS
 from towpath.errors import TowpathError, counted
+lazy from towpath.blocks import resolve
 
 _GRACE = dt.timedelta(minutes=5)
 _OF_PIPELINE = ["last run", "last success", "late by", "waiting"]
@@ -88,8 +89,6 @@ def _lateness(success: Json, pipeline: AnyPipeline) -> str | None:
 
 
 def _queue_depth(block: str) -> str:
-    from towpath.blocks import resolve
-
     try:
         queue = resolve.adapter("queue", block)
     except TowpathError as error:  # whoever asks for the status may have no access to AWS

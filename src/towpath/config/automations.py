@@ -3,8 +3,9 @@
 from typing import Any
 
 from towpath.config.deployments import STARTING_SECONDS, TAG, alert_tag
-from towpath.flows.runtime.slack import LIGHTS, News
 
+News = Literal["good", "warning", "bad"]
+LIGHTS = {"good": "\N{LARGE GREEN CIRCLE}", "warning": "\N{LARGE YELLOW CIRCLE}", "bad": "\N{LARGE RED CIRCLE}"}
 HANDLED = "towpath.alert.handled"
 SILENT_SECONDS = 600  # over three of Prefect's heartbeats
 HOOK_SECONDS = 300

@@ -42,7 +42,7 @@ def checked_by(check: Callable[[str], object]) -> AfterValidator:
 def _timezone(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError(f"`{name}` is not a time zone. {nearest(name, sorted(available_timezones()))}") from None
     return name
 

@@ -81,7 +81,7 @@ class Pipeline(Model):
         return [date]
 
     @property
-    def every_steps(self) -> Sequence["Steps"]:
+    def every_steps(self) -> Sequence[Steps]:
         """Its own, or those of its routes."""
         return []
 
@@ -132,7 +132,7 @@ class Steps(Model):
         return self
 
     @property
-    def every_steps(self) -> Sequence["Steps"]:
+    def every_steps(self) -> Sequence[Steps]:
         return [self]
 
     @property

@@ -46,6 +46,6 @@ class Database(ABC):
         """Return the name as schema.table. Override this if a bare name means a table in the login's schema."""
         return with_schema(table)
 
-    def builder(self, run: RunInfo, location: str | None) -> "Builder":
+    def builder(self, run: RunInfo, location: str | None) -> Builder:
         """Return what runs Dataform models here."""
         raise ConfigError(MODELS_REFUSAL)

@@ -26,7 +26,7 @@ class Result:
     """A query's rows. Each chunk has an array for each column: in its type, in one like it, or as text."""
 
     columns: pa.Schema
-    batches: Generator[Sequence[pa.Array], None, None]
+    batches: Generator[Sequence[pa.Array]]
     text_is_a_value: bool = False  # the driver types each value itself, so text in a number column really is text
 
 

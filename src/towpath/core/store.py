@@ -78,7 +78,7 @@ class Queue(Protocol):
     def refuse_dead_letters(self) -> None: ...
 
 
-def file_version(path: "Path | os.DirEntry[str]") -> str:
+def file_version(path: Path | os.DirEntry[str]) -> str:
     # ctime moves even when a copy keeps the modification time.
     status = path.stat()
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

@@ -18,7 +18,7 @@ class OpenTransactions:
     # A standby cannot name its primary's transactions. It knows only that their ids lie in this range.
     ids: tuple[int, int] = (0, 0)
 
-    def outlast(self, earlier: "OpenTransactions", *, is_numbered: bool) -> bool:
+    def outlast(self, earlier: OpenTransactions, *, is_numbered: bool) -> bool:
         """Whether one that could write behind the cursor was already open at the earlier snapshot.
 
         One that has just begun is covered by a look-back in time, but any amount of numbers can be drawn in a moment.

@@ -8,14 +8,13 @@ from typing import Any, TypeVar
 from towpath.dataform.scripts import statements
 from towpath.errors import ConfigError
 
-T = TypeVar("T")
 
 
 def _name(target: Mapping[str, str]) -> str:
     return ".".join(target[key] for key in ("database", "schema", "name") if target.get(key))
 
 
-def reachable(start: Iterable[T], links: Callable[[T], Iterable[T]]) -> list[T]:
+def reachable[T](start: Iterable[T], links: Callable[[T], Iterable[T]]) -> list[T]:
     """Return the nodes of a graph that can be reached from `start`, in breadth-first order."""
     nodes = list(start)
     seen = set(nodes)
@@ -50,7 +49,7 @@ class Action:
         return hashlib.sha256("".join(each._own_digest for each in actions).encode()).hexdigest()
 
     @property
-    def guarded(self) -> "Action | None":
+    def guarded(self) -> Action | None:
         """Return the model that this assertion checks, if it checks only one."""
         models = [each for each in self.needs if _name(each.target) == _name(self.given.get("parentAction", {}))]
         models = models or (self.needs if len(self.needs) == 1 else [])

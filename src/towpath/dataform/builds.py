@@ -35,7 +35,7 @@ class Build:
         self.appends = is_incremental and not key and not self._overwrites  # so a second run could double its rows
 
     @classmethod
-    def of(cls, model: Action, *, is_a_table_now: bool, full_refresh: bool) -> "Build":
+    def of(cls, model: Action, *, is_a_table_now: bool, full_refresh: bool) -> Build:
         may_add = model.kind == "incremental" and (not full_refresh or bool(model.given.get("protected")))
         return cls(model, may_add and is_a_table_now)
 

@@ -12,7 +12,7 @@ from towpath.errors import ConfigError, nearest
 class Step:
     """An action, the assertions that it must pass to be published, and the steps that it waits for."""
 
-    def __init__(self, action: Action, gate: Sequence[Action], after: Iterable["Step"]) -> None:
+    def __init__(self, action: Action, gate: Sequence[Action], after: Iterable[Step]) -> None:
         self.action = action
         self.gate = gate
         self.after = list(after)

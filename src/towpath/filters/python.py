@@ -17,6 +17,7 @@ from towpath.errors import ConfigError
 from towpath.values.arrays import whole
 from towpath.values.convert import standardised
 from towpath.values.names import repeated
+lazy import pandas as pd
 
 Function = Callable[[Any], Any]
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
@@ -92,7 +93,7 @@ def _tree(file: Path) -> ast.Module | None:
     """None for a module that is not valid Python, which is a fault only if the filter comes to import it."""
     try:
         return ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return None
 
 
@@ -109,8 +110,6 @@ def _bare_code(file: Path) -> str:
 
 
 def apply_function(name: str, function: Function, batch: Batch) -> pa.Table:
-    import pandas as pd
-
     # Arrow-backed columns, or an integer column with a NULL would turn into floats.
     frame = batch.rows.to_pandas(types_mapper=pd.ArrowDtype)
     error_at, fault = batch.place().error, f": the filter `python: {name}`"

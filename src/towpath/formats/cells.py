@@ -15,6 +15,7 @@ from towpath.formats.layout import HEADER_WITHIN_LINES, Field, Layout, Reading
 from towpath.formats.raw import REPEATED_HEADER, BadRow, Reader, Rows, without_nulls
 from towpath.formats.streams import FileError
 from towpath.values.names import fold
+lazy from openpyxl.utils import get_column_letter
 
 _ROWS_AT_ONCE = 10_000
 DAY_ZERO = dt.datetime(1899, 12, 30)  # noqa: DTZ001
@@ -31,8 +32,6 @@ Cell = str | bool | int | float | Decimal | dt.date | dt.time | dt.timedelta | E
 
 
 def cell_name(position: int, line: int) -> str:
-    from openpyxl.utils import get_column_letter  # slow to import, and Google Sheets needs it only for messages
-
     return f"{get_column_letter(position + 1)}{line}"
 
 

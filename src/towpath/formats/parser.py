@@ -20,6 +20,9 @@ from towpath.formats.streams import FileError
 from towpath.formats.totals import FileEnd
 from towpath.util.channel import in_order
 from towpath.values.arrays import Numbers
+lazy from towpath.formats.jsonl_reader import JsonLinesReader
+lazy from towpath.formats.parquet_reader import ParquetReader
+lazy from towpath.formats.xlsx_reader import XlsxReader
 
 _SAMPLE_BYTES = 2**19
 
@@ -29,16 +32,10 @@ def _reader(path: Path, reading: Reading) -> Reader:
         case "csv":
             return CsvReader(path, reading)
         case "jsonl":
-            from towpath.formats.jsonl_reader import JsonLinesReader
-
             return JsonLinesReader(path, reading)
         case "parquet":
-            from towpath.formats.parquet_reader import ParquetReader
-
             return ParquetReader(path, reading)
         case "xlsx":
-            from towpath.formats.xlsx_reader import XlsxReader
-
             return XlsxReader(path, reading)
 
 
@@ -94,13 +91,13 @@ class Parser:
         self._next_origin = 0
         self._bad_rows = 0
 
-    def batches(self, bundle: Sequence[Fetched]) -> Generator[Batch, None, None]:
+    def batches(self, bundle: Sequence[Fetched]) -> Generator[Batch]:
         """The last batch, which may have no rows, carries the bundle's rejects."""
         return self._batches(
             [_File(each.listed.key, _reader(each.path, self._reading), each.is_intact) for each in bundle]
         )
 
-    def batches_of(self, name: str, reader: Reader) -> Generator[Batch, None, None]:
+    def batches_of(self, name: str, reader: Reader) -> Generator[Batch]:
         """For a run that reads this one source."""
         yield from self._batches([_File(name, reader, lambda: True)])
         self.finish()
@@ -117,7 +114,7 @@ class Parser:
             worst = max(files, key=lambda file: len(file.bad))
             raise DataError(f"{worst.rejects[0]} {reason}", file=worst.name)
 
-    def _batches(self, files: list[_File]) -> Generator[Batch, None, None]:
+    def _batches(self, files: list[_File]) -> Generator[Batch]:
         pile = _Pile(next(self._sizes))
         names = dict.fromkeys(file.name for file in files)
         notes: dict[str, list[str]] = {}

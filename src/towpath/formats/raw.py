@@ -45,7 +45,7 @@ class Rows:
     ignored: Sequence[str] = ()
     backwards: Callable[[], Iterable[tuple[int, Sequence[str]]]] = tuple  # each record and all its cells, last first
 
-    def without(self, rows: Numbers, bad: Iterable[BadRow]) -> "Rows":
+    def without(self, rows: Numbers, bad: Iterable[BadRow]) -> Rows:
         """Remove the rows that a mask marks, and add these bad rows. A record that was bad takes its new cause."""
         by_record = {row.record: row for row in [*self.bad, *bad]}
         return replace(
@@ -129,7 +129,7 @@ def _with_nul(values: pa.Array) -> Numbers:
 def _plain_values(values: pa.Array) -> list[object]:
     try:
         return list(values.to_pylist())
-    except (OverflowError, ValueError):  # a date that Python cannot hold, or bytes that are no text
+    except OverflowError, ValueError:  # a date that Python cannot hold, or bytes that are no text
         return [None] if len(values) == 1 else [_plain_values(values[at : at + 1])[0] for at in range(len(values))]
 
 

@@ -51,6 +51,6 @@ def with_repeated_keys(documents: pa.Array) -> Numbers:
 def _may_lose_keys(written: bytes) -> bool:
     try:
         kept = msgspec.json.encode(msgspec.json.decode(written))
-    except (msgspec.DecodeError, RecursionError):  # such as a number that no float can hold
+    except msgspec.DecodeError, RecursionError:  # such as a number that no float can hold
         return True
     return kept != written and (rb"\u003" in written or kept.count(b":") != written.count(b":"))

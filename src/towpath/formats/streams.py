@@ -105,7 +105,7 @@ def seekable(path: Path, format: Format) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         try:
             file, packed = _opened(path, stack)
-        except (zipfile.BadZipFile, RuntimeError):
+        except zipfile.BadZipFile, RuntimeError:
             packed = True  # `unpacked` will report the error
         if packed:
             file = stack.enter_context(tempfile.TemporaryFile())

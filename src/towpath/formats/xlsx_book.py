@@ -148,7 +148,7 @@ class XlsxBook:
                 return _NOT_A_DATE
             try:
                 moment: Cell = from_excel(number, self.day_zero, is_duration)
-            except (OverflowError, ValueError):
+            except OverflowError, ValueError:
                 return _NOT_A_DATE
             return moment
         if text.lstrip("-").isdecimal():

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import liquid
 import yaml
 from liquid.exceptions import LiquidError
-from liquid.loader import BaseLoader, TemplateSource
 
 from towpath.errors import ConfigError
 
@@ -43,16 +42,16 @@ def text_of(path: Path) -> str:
         raise ConfigError(f"{path.name} cannot be read: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None
 
 
-class _Templates(BaseLoader):
+class _Templates(liquid.Loader):
     """Embulk's rule: `include 'a/b'` is a/_b.yml.liquid."""
 
     def __init__(self, folder: Path, notes: dict[str, str]) -> None:
         self._folder = folder
         self._notes = notes
 
-    def get_source(self, env: liquid.Environment, template_name: str, **_: Any) -> TemplateSource:
-        path = self._folder / template_name
-        return TemplateSource(self.prepared(text_of(path.with_name(f"_{path.name}.yml.liquid"))), template_name, None)
+    def get_source(self, env: liquid.Environment, name: str, context: Any = None, **_: Any) -> liquid.TemplateSource:
+        path = self._folder / name
+        return liquid.TemplateSource(name=name, text=self.prepared(text_of(path.with_name(f"_{path.name}.yml.liquid"))))
 
     def prepared(self, text: str) -> str:
         text = _NOW.sub(lambda found: _MARK.format(f"DATE{found[1].encode().hex()}"), text)
@@ -107,7 +106,7 @@ def configurations(path: Path, notes: dict[str, str]) -> Iterator[Configuration]
         loader = _Templates(path.parent, notes)
         settled = {name: value for name, value in os.environ.items() if value}
         try:
-            text = liquid.Environment(loader=loader).from_string(loader.prepared(text)).render(settled=settled)
+            text = liquid.Environment(loader=loader).parse(loader.prepared(text)).render({"settled": settled})
         except LiquidError as error:
             raise ConfigError(f"Its Liquid cannot be rendered: {type(error).__name__}.") from None
     for document in documents(text):

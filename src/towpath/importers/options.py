@@ -75,15 +75,15 @@ class Options:
                 self.refuse(key, why)
             self.keep(key, None)
 
-    def _child(self, given: Any, path: str) -> "Options":
+    def _child(self, given: Any, path: str) -> Options:
         self._children.append(Options(given, path, self.report))
         return self._children[-1]
 
-    def section(self, key: str, *, required: bool = True) -> "Options":
+    def section(self, key: str, *, required: bool = True) -> Options:
         given = self._given[key] if key in self else self.keep(key) if required else {}
         return self._child({} if given is None else given, self._name(key))
 
-    def each(self, key: str) -> list["Options"]:
+    def each(self, key: str) -> list[Options]:
         given = self._given[key] if key in self else []
         if not isinstance(given or [], list):
             self.refuse(key, "it must be a list")

@@ -65,7 +65,7 @@ class Source(ABC):
         return unit
 
     @abstractmethod
-    def parse(self, data: Any) -> Generator[Batch, None, None]:
+    def parse(self, data: Any) -> Generator[Batch]:
         """Yield typed rows, without the columns that the pipeline's first filters leave out."""
 
     @abstractmethod
@@ -81,12 +81,12 @@ class Source(ABC):
     # For `towpath preview` and `towpath check --connect`
 
     @classmethod
-    def each(cls, pipeline: Any, run: RunInfo, adapters: Adapters) -> Iterator["Source"]:
+    def each(cls, pipeline: Any, run: RunInfo, adapters: Adapters) -> Iterator[Source]:
         """Yield one for each destination of the pipeline."""
         yield cls(pipeline, run, adapters)
 
     @abstractmethod
-    def sample(self) -> Generator[tuple[Batch, bool], None, None]:
+    def sample(self) -> Generator[tuple[Batch, bool]]:
         """Yield the first rows, and whether they are all that a share of bad rows is judged by."""
 
     @classmethod

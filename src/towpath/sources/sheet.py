@@ -40,14 +40,14 @@ class SheetSource(WholeSource):
         format = self.format.model_copy(update={"type": "xlsx"})
         return replace(super().reading(state), format=format, within=self.pipeline.source.positions)
 
-    def parse(self, data: str) -> Generator[Batch, None, None]:
+    def parse(self, data: str) -> Generator[Batch]:
         return self._batches(self.reading(self.state))
 
-    def sample(self) -> Generator[tuple[Batch, bool], None, None]:
+    def sample(self) -> Generator[tuple[Batch, bool]]:
         for number, batch in enumerate(self._batches(self.lenient_reading())):
             yield batch, batch.last and not number
 
-    def _batches(self, reading: Reading) -> Generator[Batch, None, None]:
+    def _batches(self, reading: Reading) -> Generator[Batch]:
         name = self.pipeline.source.workbook
         reader = self.adapters.workbook(name).reader(self._tab, reading)
         yield from Parser(reading).batches_of(f"{name}, tab {self._tab}", reader)

@@ -9,11 +9,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-T = TypeVar("T")
 WORKERS = min(os.cpu_count() or 1, 6)
 
 
-class Channel(Generic[T]):
+class Channel[T]:
     """Passes one item at a time between threads. Either side can close it, so neither waits for one that failed.
 
     Closing says nothing about success: a reader that reaches the end must then check the writer's result.
@@ -55,7 +54,7 @@ def _lower_priority() -> None:
             os.nice(4)
 
 
-def in_order(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+def in_order[T](jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
     """Run the jobs on several threads, only a few ahead of the reader. Errors come in the jobs' order too."""
     running: deque[Future[T]] = deque()
     waiting = iter(jobs)

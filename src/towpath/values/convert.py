@@ -156,7 +156,7 @@ def _is_json(text: pa.Array) -> Numbers:
     for at in np.flatnonzero(valid & flags(pc.match_substring_regex(text, r"(?i),\s*[]}]|(^|[\s:,[-])(nan|inf)"))):
         try:
             msgspec.json.decode(text[at].as_py(), type=msgspec.Raw)
-        except (msgspec.DecodeError, RecursionError):
+        except msgspec.DecodeError, RecursionError:
             valid[at] = False
     return valid
 

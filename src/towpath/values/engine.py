@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from towpath.values.arrays import whole
+lazy import duckdb
 
 
 class EvaluationError(Exception):
@@ -14,15 +15,11 @@ class EvaluationError(Exception):
 
 @cache
 def _connection() -> Any:
-    import duckdb
-
     return duckdb.connect(config={"autoinstall_known_extensions": False, "enable_external_access": False})
 
 
 def evaluate(expression: str, rows: pa.Table, timezone: str = "UTC", *, is_users: bool = False) -> pa.Array:
     """Return one value for each row, in order. A user's expression is refused if it makes or combines rows."""
-    import duckdb
-
     with _connection().cursor() as cursor:
         cursor.execute("SET TimeZone = ?", [timezone])
         cursor.register("given", rows)

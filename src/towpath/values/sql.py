@@ -1,6 +1,5 @@
 """Parse the SQL expressions in filters and checks, and translate them to any database's dialect."""
 
-from __future__ import annotations
 
 import datetime as dt
 import re
@@ -9,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from towpath.errors import ConfigError, DataError, nearest
 from towpath.values.names import fold
-
-if TYPE_CHECKING:
-    from sqlglot import exp
+lazy from sqlglot import exp
+lazy import sqlglot
 
 DATE_PARAMETER = re.compile(r"(?<!:):date\b")
 ROW_MAKERS = {"explode", "unnest", "unlist", "generate_subscripts", "regexp_split_to_table"}
@@ -24,16 +22,12 @@ _CHANCE = re.compile(r"rand|uuid(v\d)?|gen_random_uuid")
 
 
 def _functions(tree: exp.Expr) -> Iterator[tuple[str, exp.Func]]:
-    from sqlglot import exp
-
     for node in tree.find_all(exp.Func):
         yield node.name.lower() if isinstance(node, exp.Anonymous) else node.key, node
 
 
 def clock_readings(tree: exp.Expr) -> Iterator[exp.Expr]:
     """Yield the parts of a statement, in any dialect, whose value depends on when it runs."""
-    from sqlglot import exp
-
     for name, node in _functions(tree):
         if CLOCK_FUNCTION.fullmatch(name) or _CLOCK_BY_DEFAULT.get(name) == len(node.expressions):
             yield node
@@ -48,9 +42,6 @@ class Expression:
 
     def __init__(self, text: str) -> None:
         # Imported late: a pipeline without SQL should not pay a tenth of a second for it.
-        import sqlglot
-        from sqlglot import exp
-
         self.text = text
         try:
             trees = sqlglot.parse(text, dialect="duckdb")
@@ -78,9 +69,6 @@ class Expression:
 
     def sql(self, dialect: str, names: Mapping[str, str], date: dt.date) -> str:
         """Return the expression in `dialect`. `names` maps each available column to the SQL that reads it."""
-        import sqlglot
-        from sqlglot import exp
-
         known = {fold(name): sql for name, sql in names.items()}
         tree = exp.paren(self._tree)
         for column in [each for each in tree.find_all(exp.Column) if not each.table]:

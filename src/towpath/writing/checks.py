@@ -15,9 +15,7 @@ from towpath.core.table import TableColumn
 from towpath.errors import CheckError, DataError, counted, nearest
 from towpath.values.names import fold
 from towpath.values.sql import Expression
-
-if TYPE_CHECKING:
-    from towpath.writing.destination import Destination
+lazy from towpath.writing.destination import Destination
 
 
 def violations(
@@ -47,7 +45,7 @@ def violations(
 
 
 def checks_of_table(
-    destination: "Destination", table: str, columns: Sequence[TableColumn], sql: Dialect
+    destination: Destination, table: str, columns: Sequence[TableColumn], sql: Dialect
 ) -> Iterator[tuple[str, Refusal]]:
     names = {each.name: sql.exact(sql.quote(each.name), each.type) for each in columns}
     return violations(destination.checks, destination.name, table, names, sql.name, destination.run.date)
@@ -61,7 +59,7 @@ class ShrinkLimit:
     fewest: int  # the old rows from which it applies
 
     @classmethod
-    def of(cls, checks: Checks, destination: DestinationOptions, *, full_refresh: bool) -> "ShrinkLimit | None":
+    def of(cls, checks: Checks, destination: DestinationOptions, *, full_refresh: bool) -> ShrinkLimit | None:
         if destination.mode != "replace" or full_refresh:
             return None
         if checks.max_shrink:

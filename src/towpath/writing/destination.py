@@ -1,6 +1,5 @@
 """What is the same whether rows go to a table, a file or a tab."""
 
-from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -15,9 +14,7 @@ from towpath.core.summary import Outcome
 from towpath.errors import CheckError, DataError, RefusedRowError, counted, listed
 from towpath.writing.checks import ShrinkLimit
 from towpath.writing.feeds import Feeds
-
-if TYPE_CHECKING:
-    from towpath.writing.table_destination import TableDestination
+lazy from towpath.writing.table_destination import TableDestination
 
 
 class Destination(ABC):

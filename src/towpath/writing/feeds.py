@@ -16,9 +16,7 @@ from towpath.filters.lineage import derivation_of, fate_of
 from towpath.filters.steps import Filters
 from towpath.values.names import fold
 from towpath.writing.state_tables import COLUMN
-
-if TYPE_CHECKING:
-    from towpath.writing.destination import Destination
+lazy from towpath.writing.destination import Destination
 
 SEVERAL = "several"  # stands for the code, where the table's rows have been through different versions of it
 
@@ -54,7 +52,7 @@ class Feeds:
         feeder: str,
         origin: str,
         reading: Callable[[str], tuple[str, Sequence[str]]],
-        destination: "Destination",
+        destination: Destination,
         state: LoadState,
         filters: Filters,
     ) -> None:

@@ -20,8 +20,8 @@ from towpath.formats.parquet_writer import parquet_writer
 from towpath.formats.text_writer import csv_lines, json_lines
 from towpath.util.scratch import scratch_folder
 from towpath.values.types import NUMBER, SIZED_NUMBER, portable
+lazy from towpath.connectors.excel.workbook import Workbook, tab_name
 
-T = TypeVar("T")
 _PACKERS: dict[str, Callable[[IO[bytes]], IO[bytes]]] = {
     "gz": lambda file: igzip.IGzipFile("", "wb", fileobj=file, mtime=0),  # the same rows give the same bytes
     "bz2": lambda file: bz2.BZ2File(file, "wb"),
@@ -51,7 +51,7 @@ class FileSink:
         """The store hears of a fault in writing, to word it, but not of one elsewhere in the load."""
         writing = ExitStack()
 
-        def attempt(step: Callable[..., T], *arguments: object) -> T:
+        def attempt[T](step: Callable[..., T], *arguments: object) -> T:
             try:
                 return step(*arguments)
             except OSError:
@@ -67,8 +67,6 @@ class FileSink:
 
     @contextmanager
     def _workbook(self, file: IO[bytes], columns: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
-        from towpath.connectors.excel.workbook import Workbook, tab_name
-
         with scratch_folder() as folder:
             book = Workbook(folder / "draft")
             with book.tab(tab_name(PurePosixPath(self.key).stem), None, self.timezone).draft(columns) as draft:

@@ -19,6 +19,8 @@ from towpath.writing.checks import checks_of_table
 from towpath.writing.destination import Destination, Writer
 from towpath.writing.feeds import Feeds
 from towpath.writing.fitting import Fitting
+lazy from towpath.writing.file_sink import FileSink
+lazy from towpath.connectors.duckdb.destination import scratch_session
 
 
 class WholeDestination(Destination):
@@ -35,8 +37,6 @@ class FileDestination(WholeDestination):
     options: FileOptions
 
     def sink(self) -> Sink:
-        from towpath.writing.file_sink import FileSink  # which imports Parquet's writer
-
         return FileSink(self.adapters.store(self.options.store), self.name, self.options, self.timezone)
 
     def check_access(self, *, may_create: bool = True) -> None:
@@ -83,8 +83,6 @@ class FileWriter(Writer):
             self._keep_for_checks(Batch(rows.select(named), batch.origins, batch.locate))
 
     def _keep_for_checks(self, batch: Batch) -> None:
-        from towpath.connectors.duckdb.destination import scratch_session  # DuckDB takes a while to import
-
         if is_first := not self._scratch:
             session = self._stack.enter_context(scratch_session(self.destination.timezone))
             self._scratch = session, Fitting(self.destination, None, session.new_column)

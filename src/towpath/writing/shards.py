@@ -31,7 +31,6 @@ from towpath.writing.fitting import Fitting
 from towpath.writing.merge_sql import ARRIVAL, ARRIVAL_COLUMN
 from towpath.writing.table_destination import TableDestination
 
-T = TypeVar("T")
 _NOTE = pa.schema({"place": pa.int64(), "piece": pa.string()})
 _PIECE = 60_000  # characters, which Redshift's text can hold
 _NAME = re.compile(rf"{SHARED}(?P<time>\d+)_(?:(?P<run>[0-9a-f]{{32}})_)?")  # earlier releases named no run
@@ -60,7 +59,7 @@ def _leave(session: Session, name: str, value: object) -> None:
     session.flush()
 
 
-def _take(session: Session, name: str, type: type[T]) -> T:
+def _take[T](session: Session, name: str, type: type[T]) -> T:
     pieces = session.query(f"SELECT piece FROM {session.state_table(name)} ORDER BY place")
     if not pieces:  # PostgreSQL empties unlogged tables after a crash
         raise StalePlanError(f"The staging tables of {session.key} were emptied.")

@@ -1,6 +1,5 @@
 """What the direct and the staged writer share: fitting, staging, the order of the checks, and the load state."""
 
-from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -25,9 +24,7 @@ from towpath.writing.feeds import Feeds
 from towpath.writing.fitting import Fitting
 from towpath.writing.merge_sql import ARRIVAL, ARRIVAL_COLUMN, MergeSql
 from towpath.writing.state_tables import EARLIER_ROWS
-
-if TYPE_CHECKING:
-    from towpath.writing.table_destination import TableDestination
+lazy from towpath.writing.table_destination import TableDestination
 
 
 class TableWriter(Writer):

@@ -23,9 +23,8 @@ from towpath.core.table import Table, TableColumn, usual_column
 from towpath.errors import DataError, StalePlanError, listed
 from towpath.values.names import fold
 from towpath.values.types import standard
-
-if TYPE_CHECKING:
-    from towpath.dataform.builder import Builder
+lazy from towpath.dataform.builder import Builder
+lazy from towpath.connectors.bigquery.model_builder import BigQueryBuilder
 
 
 class BigQueryDialect(Dialect):
@@ -61,13 +60,11 @@ class BigQuery(Database):
     def __init__(self, block: Any) -> None:
         self.client = block.gcp_credentials.get_bigquery_client()
 
-    def builder(self, run: RunInfo, location: str | None) -> "Builder":
-        from towpath.connectors.bigquery.model_builder import BigQueryBuilder  # which imports sqlglot
-
+    def builder(self, run: RunInfo, location: str | None) -> Builder:
         return BigQueryBuilder(self, run, location)
 
     @contextmanager
-    def session(self, target: Target, *, writing: bool = True) -> Iterator["BigQuerySession"]:
+    def session(self, target: Target, *, writing: bool = True) -> Iterator[BigQuerySession]:
         with closing(BigQuerySession(self.client, target)) as session:
             yield session
 

@@ -25,7 +25,7 @@ class BigQuerySource:
         return SourceId("bigquery", [self.client.project], format_1=[self.client.project])
 
     @contextmanager
-    def snapshot(self, options: SnapshotOptions) -> Iterator["BigQuerySnapshot"]:
+    def snapshot(self, options: SnapshotOptions) -> Iterator[BigQuerySnapshot]:
         yield BigQuerySnapshot(self.client, options)
 
 
@@ -74,7 +74,7 @@ def _is_protected(job: Any) -> bool:
     )
 
 
-def _batches(rows: Any, label: str) -> Generator[Sequence[pa.Array], None, None]:
+def _batches(rows: Any, label: str) -> Generator[Sequence[pa.Array]]:
     with google_errors(f"Reading {label}"):
         for batch in rows.to_arrow_iterable():
             yield batch.columns

@@ -23,9 +23,8 @@ from towpath.util.channel import Channel
 from towpath.util.scratch import scratch_folder
 from towpath.values.arrays import plain_table
 from towpath.values.sql import literal, quoted
-
-if TYPE_CHECKING:
-    from towpath.dataform.builder import Builder
+lazy from towpath.dataform.builder import Builder
+lazy from towpath.connectors.duckdb.model_builder import DuckDbBuilder
 
 _ROW_GROUP = 122_880
 _BATCH_BYTES = 48 * 2**20
@@ -49,13 +48,11 @@ class DuckDb(Database):
     def __init__(self, block: Any) -> None:
         self.file = DuckDbFile.of(block)
 
-    def builder(self, run: RunInfo, location: str | None) -> "Builder":
-        from towpath.connectors.duckdb.model_builder import DuckDbBuilder  # which imports sqlglot
-
+    def builder(self, run: RunInfo, location: str | None) -> Builder:
         return DuckDbBuilder(self, run)
 
     @contextmanager
-    def session(self, target: Target, *, writing: bool = True) -> Iterator["DuckDbSession"]:
+    def session(self, target: Target, *, writing: bool = True) -> Iterator[DuckDbSession]:
         with ExitStack() as stack:
             if writing:
                 stack.enter_context(_writers[self.file.path.resolve()])

@@ -25,7 +25,7 @@ class DuckDbSource:
         return SourceId("duckdb", self.file.path, format_1=[self.file.path.name])
 
     @contextmanager
-    def snapshot(self, options: SnapshotOptions) -> Iterator["DuckDbSnapshot"]:
+    def snapshot(self, options: SnapshotOptions) -> Iterator[DuckDbSnapshot]:
         if not self.file.path.exists():
             raise DataError(f"{self.file.path} does not exist. Check the block's `path`.")
         with self.file.connect(options.timezone) as connection:
@@ -53,7 +53,7 @@ class DuckDbSnapshot(Snapshot):
         where += f" AND lower(view_name) = {literal(name)}"
         return [sql for (sql,) in self.look_up(f"SELECT sql FROM duckdb_views() WHERE {where}", label)]
 
-    def _batches(self, sql: str, label: str) -> Generator[Sequence[pa.Array], None, None]:
+    def _batches(self, sql: str, label: str) -> Generator[Sequence[pa.Array]]:
         with duckdb_errors(f"Reading {label}"):
             for batch in self._connection.sql(sql).to_arrow_reader(_BATCH_ROWS):
                 yield batch.columns

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from towpath.core.connector import Connector
+lazy from towpath.connectors.excel.workbook import check_tab_name
 
 
 def _check_names(tab: str, columns: Sequence[str]) -> None:
-    from towpath.connectors.excel.workbook import check_tab_name
-
     check_tab_name(tab)
 
 

@@ -46,7 +46,7 @@ class Workbook:
     path: Path
     wait_seconds: float = 600
 
-    def tab(self, name: str, columns: range | None, timezone: str) -> "WorkbookTab":
+    def tab(self, name: str, columns: range | None, timezone: str) -> WorkbookTab:
         return WorkbookTab(self, name, columns or _COLUMNS, timezone)
 
     @property

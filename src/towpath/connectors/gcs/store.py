@@ -57,7 +57,7 @@ class GcsStore(Store):
 def _pinned(listed: StoredObject) -> Iterator[None]:
     try:
         yield
-    except (NotFound, PreconditionFailed):
+    except NotFound, PreconditionFailed:
         raise StalePlanError(f"{listed.key} changed after it was listed.") from None
     except DataCorruption:
         raise TransientError(f"{listed.key} was damaged on its way here.") from None

@@ -13,7 +13,6 @@ from towpath.connectors.google_errors import google_errors
 from towpath.errors import DataError, StalePlanError, TowpathError, TransientError
 from towpath.util.retries import call_with_retries
 
-T = TypeVar("T")
 BACK_OFF_SECONDS = (1, 2, 4, 8, 16, 32)  # together over a minute, which is what Google's quotas count in
 TIMEOUT_SECONDS = (20, 200)  # Google itself gives up after 180
 _SHEETS = "https://www.googleapis.com/auth/spreadsheets"
@@ -82,7 +81,7 @@ class GoogleApi:
         """Send one batch update, which Google applies atomically."""
         self._call(partial(self._client.batch_update, self.id, {"requests": requests}), can_repeat=False)
 
-    def _call(self, request: Callable[[], T], *, can_repeat: bool = True) -> T:
+    def _call[T](self, request: Callable[[], T], *, can_repeat: bool = True) -> T:
         """A request that met an outage may have been carried out, so it is retried only with `can_repeat`."""
 
         def attempt() -> T:

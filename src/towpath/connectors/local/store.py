@@ -46,7 +46,7 @@ class LocalStore(Store):
         except OSError as error:
             raise DataError(f"{error.filename} cannot be listed: {error.strerror}.") from None
 
-    def _is_listed_anyway(self, link: "os.DirEntry[str]", prefix: str) -> bool:
+    def _is_listed_anyway(self, link: os.DirEntry[str], prefix: str) -> bool:
         """A link such as `latest` would otherwise load the same rows under a second name."""
         target = Path(os.path.realpath(link))
         is_hidden = any(part.startswith(".") for part in target.parts[len(self._folder.parts) :])

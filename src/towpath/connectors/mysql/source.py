@@ -112,7 +112,7 @@ class MySqlSource:
                 cursor.execute(f"KILL CONNECTION {thread_id}")
 
     @contextmanager
-    def snapshot(self, options: SnapshotOptions) -> Iterator["MySqlSnapshot"]:
+    def snapshot(self, options: SnapshotOptions) -> Iterator[MySqlSnapshot]:
         connection = self._connect()
         try:
             with stopping.cancellable(partial(self._kill, _server_of(connection), connection.thread_id())):
@@ -271,7 +271,7 @@ class MySqlSnapshot(Snapshot):
 
     def _batches(
         self, sql: str, label: str, guards: Sequence[Guard], zone: str, modes: Sequence[str]
-    ) -> Generator[Sequence[pa.Array], None, None]:
+    ) -> Generator[Sequence[pa.Array]]:
         """With guards, the last column has the number of the first that each row fails."""
         with _errors(f"Reading {label}"):
             self._set_session(zone, modes)

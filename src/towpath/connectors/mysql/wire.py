@@ -74,7 +74,7 @@ def _columns(data: bytes, starts: list[int], count: int) -> list[pa.Array]:
     for _ in range(count):
         first = octets[at]
         widths, lengths = _LENGTH_BYTES[first], np.where(first < _NULL, first, 0).astype(np.int64)
-        for place in range(min(widths.max(), 4)):  # no row reaches 4 GiB
+        for place in range(min(int(widths.max()), 4)):  # no row reaches 4 GiB
             has_it = widths > place
             lengths[has_it] |= octets[at[has_it] + 1 + place].astype(np.int64) << 8 * place
         at = (begins := at + 1 + widths) + lengths

@@ -98,7 +98,7 @@ class Postgres(Database):
         self._spare: list[tuple[float, ExitStack, psycopg.Connection[Any]]] = []
 
     @contextmanager
-    def session(self, target: Target, *, writing: bool = True) -> Iterator["PostgresSession"]:
+    def session(self, target: Target, *, writing: bool = True) -> Iterator[PostgresSession]:
         """A connection that has just served is used again, since a new one costs a small table half its time."""
         ended, holder, connection = self._spare.pop() if self._spare else (0, ExitStack(), None)
         with holder:

@@ -56,7 +56,7 @@ SELECT txid_snapshot_xmin(s), txid_snapshot_xmax(s) FROM txid_current_snapshot()
 @dataclass(frozen=True)
 class PostgresSource:
     login: PostgresLogin
-    snapshot_class: type["LibpqSnapshot"]
+    snapshot_class: type[LibpqSnapshot]
 
     @property
     def identity(self) -> SourceId:
@@ -76,7 +76,7 @@ class PostgresSource:
         )
 
     @contextmanager
-    def snapshot(self, options: SnapshotOptions) -> Iterator["LibpqSnapshot"]:
+    def snapshot(self, options: SnapshotOptions) -> Iterator[LibpqSnapshot]:
         with self.login.connect() as connection:
             yield self.snapshot_class(self.login, connection, options)
 
@@ -217,7 +217,7 @@ class PostgresSnapshot(LibpqSnapshot):
             return NUMBER, f"{name}::numeric"
         return TYPES["json"] if spelt == "json" else arrow_type(spelt), name
 
-    def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array], None, None]:
+    def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array]]:
         yield from in_order(partial(_parsed, data, columns) for data in self._copy_out(sql, label, "csv", 2**22))
 
     def _has_binary_form(self, type: pa.DataType) -> bool:
@@ -225,7 +225,7 @@ class PostgresSnapshot(LibpqSnapshot):
         spelt = type.type_name
         return self._oids[spelt] < _FIRST_USER_TYPE and not spelt.startswith(("reg", "aclitem", "pg_", "record"))
 
-    def _copy_out(self, sql: str, label: str, format: str, size: int) -> Generator[bytes, None, None]:
+    def _copy_out(self, sql: str, label: str, format: str, size: int) -> Generator[bytes]:
         """Whole rows, about `size` bytes at a time. psycopg's own reader takes three times as long a row."""
         wire = self._connection.pgconn
         with self._errors(label):

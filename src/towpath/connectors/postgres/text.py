@@ -18,6 +18,6 @@ def respelt(connection: psycopg.Connection[Any], spelt: str, texts: pa.Array) ->
     try:
         with connection.transaction():
             found = connection.execute(sql.encode(), [plain(texts).to_pylist()]).fetchall()
-    except (psycopg.DataError, psycopg.IntegrityError, psycopg.ProgrammingError):
+    except psycopg.DataError, psycopg.IntegrityError, psycopg.ProgrammingError:
         found = []  # One cannot be read at all. COPY will refuse it too, and name its row.
     return np.array([at for (at,) in found], np.int64)

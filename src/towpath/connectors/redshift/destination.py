@@ -73,7 +73,7 @@ class Redshift(Database):
         self.staging, self.iam_role = S3Store.of(block.staging), block.iam_role
 
     @contextmanager
-    def session(self, target: Target, *, writing: bool = True) -> Iterator["RedshiftSession"]:
+    def session(self, target: Target, *, writing: bool = True) -> Iterator[RedshiftSession]:
         with self.login.connect() as connection, closing(RedshiftSession(self, connection, target)) as session:
             yield session
 

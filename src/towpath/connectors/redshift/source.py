@@ -32,7 +32,7 @@ class RedshiftSnapshot(LibpqSnapshot):
         )
         return Result(columns, self._batches(sql, label, columns))
 
-    def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array], None, None]:
+    def _batches(self, sql: str, label: str, columns: pa.Schema) -> Generator[Sequence[pa.Array]]:
         with self._errors(label):
             cursor = self._connection.cursor()
             for oid in self._oids.values():

@@ -84,7 +84,7 @@ class SqlAlchemySource:
         )
 
     @contextmanager
-    def snapshot(self, options: SnapshotOptions) -> Iterator["SqlAlchemySnapshot"]:
+    def snapshot(self, options: SnapshotOptions) -> Iterator[SqlAlchemySnapshot]:
         url = self.url
         if url.get_backend_name() == "sqlite" and "uri" not in url.query:  # or a missing file would be created
             url = url.set(database=f"file:{url.database}").update_query_dict({"mode": "ro", "uri": "true"})
@@ -135,7 +135,7 @@ def _schema(names: list[str], rows: Sequence[Sequence[Any]]) -> pa.Schema:
     )
 
 
-def _batches(batches: Iterator[Sequence[Sequence[Any]]], label: str) -> Generator[Sequence[pa.Array], None, None]:
+def _batches(batches: Iterator[Sequence[Sequence[Any]]], label: str) -> Generator[Sequence[pa.Array]]:
     with _errors(f"Reading {label}"):
         yield from map(_arrays, filter(None, batches))
 

@@ -58,7 +58,7 @@ class StoreSource(Source):
     def extract(self, unit: Bundle, scratch: Path) -> Bundle:
         return unit.fetched(self.store, scratch)
 
-    def parse(self, data: Bundle) -> Generator[Batch, None, None]:
+    def parse(self, data: Bundle) -> Generator[Batch]:
         self._loaded += [as_loaded(self.store, file) for file in data.files]
         return self._parser.batches(data.files)
 
@@ -98,7 +98,7 @@ class StoreSource(Source):
         new = [each for each in found if each.key not in unchanged and each.key not in changed]
         return new, list(changed) if on_changed == "fail" else [], notes
 
-    def _sample_of(self, found: Sequence[StoredObject]) -> Generator[tuple[Batch, bool], None, None]:
+    def _sample_of(self, found: Sequence[StoredObject]) -> Generator[tuple[Batch, bool]]:
         """Yield the start of the first file that has rows."""
         reading, tried = self.lenient_reading(), found[:MOST_SAMPLED]
         for each in tried:

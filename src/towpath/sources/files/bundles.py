@@ -24,7 +24,7 @@ class Bundle:
         first = self.objects[0].key if self.objects else "no files"
         return f"{first} and {len(self.objects) - 1:,} more" if len(self.objects) > 1 else first
 
-    def fetched(self, store: Store, scratch: Path) -> "Bundle":
+    def fetched(self, store: Store, scratch: Path) -> Bundle:
         with ThreadPoolExecutor(1 if store.is_local else DOWNLOADS) as pool:
             return Bundle(self.objects, list(pool.map(lambda each: fetch(store, each, scratch), self.objects)))
 

@@ -39,7 +39,7 @@ class StagedSource(FileSource):
     def extract(self, unit: Any, scratch: Path) -> Any:
         return unit
 
-    def parse(self, data: Any) -> Generator[Batch, None, None]:
+    def parse(self, data: Any) -> Generator[Batch]:
         self._loaded = []
         for batch, loaded in data.gather(self.format.max_bad_rows):
             self._loaded += loaded

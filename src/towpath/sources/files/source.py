@@ -64,7 +64,7 @@ class FileSource(StoreSource):
         refreshing = FileSource(self.pipeline, replace(self.run, full_refresh=True), self.adapters)
         refreshing._replacements(self.destination.state(), self._listing() or [])
 
-    def sample(self) -> Generator[tuple[Batch, bool], None, None]:
+    def sample(self) -> Generator[tuple[Batch, bool]]:
         if (found := self._listing()) is None:
             raise DataError(f"{self.pipeline.source.wait_for} is not there yet.")
         if not found:

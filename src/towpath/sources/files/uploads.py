@@ -42,7 +42,7 @@ class UploadSource(StoreSource):
         round = hashlib.sha256(repr([run.round, [(each.key, each.version) for each in uploads]]).encode())
         super().__init__(pipeline, replace(run, round=round.hexdigest()), adapters, self._route, dict(match.groups))
 
-    def of(self, uploads: Sequence[StoredObject]) -> "UploadSource":
+    def of(self, uploads: Sequence[StoredObject]) -> UploadSource:
         return UploadSource(self.pipeline, self.run, self.adapters, self._match, uploads)
 
     @classmethod
@@ -56,7 +56,7 @@ class UploadSource(StoreSource):
         for fault in arrivals.faults.values():
             raise fault
 
-    def sample(self) -> Generator[tuple[Batch, bool], None, None]:
+    def sample(self) -> Generator[tuple[Batch, bool]]:
         return self._sample_of(self.uploads)
 
     def feeder(self) -> tuple[str, list[str]]:

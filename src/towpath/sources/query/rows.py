@@ -34,7 +34,7 @@ def chosen(columns: pa.Schema, filters: Sequence[Filter], label: str) -> list[st
         raise DataError(f"{label}: {error}") from None
 
 
-def batches_of(result: Result, label: str, filters: Sequence[Filter] = ()) -> Generator[Batch, None, None]:
+def batches_of(result: Result, label: str, filters: Sequence[Filter] = ()) -> Generator[Batch]:
     """The last batch may have no rows."""
     with closing(result.batches):
         fields = [result.columns.field(name) for name in chosen(result.columns, filters, label)]

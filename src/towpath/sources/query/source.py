@@ -25,9 +25,7 @@ from towpath.sources.whole import WholeSource
 from towpath.values.names import fold
 from towpath.values.sql import Expression
 from towpath.writing.destination import Writer
-
-if TYPE_CHECKING:
-    from towpath.sources.query.query_tree import QueryTree
+lazy from towpath.sources.query.query_tree import QueryTree
 
 _COPY_OR_HASH = re.compile(r'(\w+|"[^"]+")|(md5|sha1|sha256) ?\( ?(\w+|"[^"]+") ?\)', re.IGNORECASE)
 
@@ -91,7 +89,7 @@ class QuerySource(WholeSource):
         self.needs_parsing = not self._transfer
         return unit
 
-    def parse(self, data: str) -> Generator[Batch, None, None]:
+    def parse(self, data: str) -> Generator[Batch]:
         if self._transfer:
             yield self._with_notes(self._transfer)
             return
@@ -115,7 +113,7 @@ class QuerySource(WholeSource):
             self._snapshots.close()  # The change waits for every reader of the table, and this may be one.
         return checkpoint
 
-    def sample(self) -> Generator[tuple[Batch, bool], None, None]:
+    def sample(self) -> Generator[tuple[Batch, bool]]:
         with closing(
             batches_of(self._snapshot.read(self._select(), self.label), self.label, self.steps.filters)
         ) as batches:
@@ -148,11 +146,9 @@ class QuerySource(WholeSource):
         )
 
     @cached_property
-    def _tree(self) -> "QueryTree | None":
+    def _tree(self) -> QueryTree | None:
         if not self.pipeline.source.query:
             return None
-        from towpath.sources.query.query_tree import QueryTree  # which imports sqlglot
-
         return QueryTree(self.pipeline.source.query, self.query.source.kind, self._is_used)
 
     def reading_of(self, name: str) -> tuple[str, list[str]]:

@@ -1,22 +1,18 @@
 """A user's query, looked at word by word, so that quoted text and comments are never taken for SQL."""
 
-from __future__ import annotations
 
 import re
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 from towpath.errors import ConfigError
-
-if TYPE_CHECKING:
-    from sqlglot.tokenizer_core import Token
+lazy from sqlglot.tokenizer_core import Token
+lazy import sqlglot
 
 _OPENINGS = ("SELECT", "WITH", "VALUES", "TABLE", "FROM", "(")
 
 
 def _tokens(query: str, dialect: str) -> list[Token]:
-    import sqlglot
-
     try:
         return sqlglot.tokenize(query, dialect)
     except sqlglot.errors.TokenError:
