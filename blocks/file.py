@@ -1,17 +1,16 @@
 """Blocks described in a YAML file."""
 
-
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
+lazy from prefect.blocks.core import Block
 
 from towpath.blocks.registry import block_class, block_types, connectors, types_in_role
 from towpath.config.base import complaints
 from towpath.config.yaml_text import expanded, read_yaml
 from towpath.errors import ConfigError, nearest
-lazy from prefect.blocks.core import Block
 lazy from towpath.connectors.sqlalchemy.url import components
 
 
@@ -51,6 +50,7 @@ class BlocksFile:
 
     def login_of(self, name: str) -> tuple[str, str]:
         """Return the driver and host of a sqlalchemy-connector without building it. Either may be empty."""
+
         def known(value: object) -> str:
             try:
                 return str(expanded(value, name))

@@ -1,17 +1,16 @@
 """The connectors that are installed, and their block types. A class is imported only when it is needed."""
 
-
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+
+lazy from prefect.blocks.core import Block
 
 from towpath.core.connector import Connector
 from towpath.errors import ConfigError, listed
-lazy from prefect.blocks.core import Block
 
 _OTHER_TYPES = {
     "slack-incoming-webhook": ("Slack webhook", "prefect_slack:SlackWebhook"),

@@ -18,8 +18,8 @@ from towpath.flows.runtime.parameters import DEPLOYED, AsJson
 from towpath.flows.runtime.run import FLOW, Run
 from towpath.sources.files.arrivals import Arrivals
 from towpath.sources.files.uploads import UploadSource
-from towpath.tasks.common import with_retries
 from towpath.tasks.publish import acknowledge
+from towpath.util.retries import with_retries
 
 DRAIN_SECONDS = 600  # after which no new round is begun, so that a busy queue cannot keep a run from reporting
 

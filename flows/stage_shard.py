@@ -16,8 +16,9 @@ from towpath.errors import StalePlanError, TowpathError
 from towpath.flows.load_files import load_from
 from towpath.flows.runtime.timeout import within
 from towpath.sources.files.shards import ShardSource
-from towpath.tasks.common import tell, with_retries
+from towpath.tasks.common import tell
 from towpath.tasks.shards import OUTDATED, REFUSED
+from towpath.util.retries import with_retries
 
 
 @flow(name=SHARD_FLOW, flow_run_name="{pipeline.name} shard", persist_result=False)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from copy import copy
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from prefect import Task
 from prefect.assets import Asset
-
 
 
 def making[T: Task[Any, Any]](task: T, made: str, sources: Iterable[str]) -> T:

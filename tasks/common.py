@@ -2,16 +2,13 @@
 
 import logging
 import sys
-from collections.abc import Callable
-from tempfile import gettempdir
-from typing import Any, TypeVar
+from typing import Any
 
 from prefect import get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import MissingContextError
 
-from towpath.errors import DISK_FULL, DataError, OvertakenError, StalePlanError, TransientError
-from towpath.util import stopping
+from towpath.util.retries import is_outage
 
 # Arguments are live connections and large tables: nothing to hash, and nothing to store.
 STEP: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
@@ -43,7 +40,3 @@ _library_log = logging.getLogger("towpath")
 _library_log.addHandler(_RunLogHandler())
 _library_log.setLevel(logging.INFO)
 _library_log.propagate = False
-
-
-
-

@@ -13,7 +13,8 @@ from towpath.dataform.builder import Builder
 from towpath.dataform.project import Project
 from towpath.dataform.selection import Step
 from towpath.tasks.assets import making
-from towpath.tasks.common import STEP, tell, with_retries
+from towpath.tasks.common import STEP, tell
+from towpath.util.retries import with_retries
 
 
 @task(**STEP, name="compile", task_run_name="compile {pipeline.project}")

@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain, islice
-from typing import TypeVar
 
 from prefect import task
 
@@ -18,7 +17,6 @@ from towpath.tasks.common import STEP
 from towpath.util import stopping
 from towpath.util.channel import Channel
 from towpath.util.scratch import scratch_folder
-
 
 
 def _send(source: Source, data: object, channel: Channel[Batch]) -> None:

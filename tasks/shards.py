@@ -8,6 +8,7 @@ from prefect import task
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.states import Cancelling
+lazy from prefect.deployments import run_deployment
 
 from towpath.config.deployments import SHARD_FLOW
 from towpath.core.state import Plan
@@ -18,7 +19,6 @@ from towpath.sources.files.source import FileSource
 from towpath.tasks.common import STEP, tell
 from towpath.util import stopping
 from towpath.writing.shards import Sharing, sweep
-lazy from prefect.deployments import run_deployment
 
 # The states in which a child run ends with one of our own messages, which are known to quote no cell.
 OUTDATED, REFUSED = "Outdated", "Refused"

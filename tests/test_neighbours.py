@@ -58,7 +58,8 @@ def test_fourteen_runs_that_wait_at_one_table_all_load(project, warehouse, job_o
     from prefect import flow, task
     from prefect.task_runners import ThreadPoolTaskRunner
 
-    from towpath.tasks.common import STEP, with_retries
+    from towpath.tasks.common import STEP
+    from towpath.util.retries import with_retries
 
     project.pipeline("append")
     jobs, tries = [job_of(number) for number in range(14)], []

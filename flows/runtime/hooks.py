@@ -12,14 +12,14 @@ from prefect.states import Crashed
 from pydantic import ValidationError
 
 from towpath.blocks import resolve
-from towpath.config.automations import HANDLED, LOST, crash_automation, late_automation
+from towpath.config.automations import HANDLED, LOST, News, crash_automation, late_automation
 from towpath.config.base import complaints
 from towpath.config.deployments import alert_tag
 from towpath.config.files import FLOWS
 from towpath.core.summary import Failure, Summary
 from towpath.errors import TowpathError, counted
 from towpath.flows.runtime import server
-from towpath.flows.runtime.slack import Alert, News, send
+from towpath.flows.runtime.slack import Alert, send
 from towpath.flows.runtime.slack_thread import SlackThread
 from towpath.flows.runtime.standing import Standing, given_pipeline, standing_of
 

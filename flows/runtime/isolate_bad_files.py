@@ -12,9 +12,9 @@ from towpath.errors import CheckError, DataError, TowpathError, listed
 from towpath.flows.load_files import load_from
 from towpath.flows.runtime.run import Run
 from towpath.sources.files.uploads import UploadSource
-from towpath.tasks.common import with_retries
 from towpath.tasks.parse import screen
 from towpath.tasks.plan import plan
+from towpath.util.retries import with_retries
 
 MOST_FAILURES_IN_A_ROW = 30  # that point at no file. After them, the fault is taken to be the table's.
 

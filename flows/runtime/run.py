@@ -25,7 +25,8 @@ from towpath.flows.runtime.hooks import tell_of_failure, tell_of_success
 from towpath.flows.runtime.report import attach_summary, effect_of
 from towpath.flows.runtime.standing import Standing, standing_of
 from towpath.flows.runtime.timeout import within
-from towpath.tasks.common import tell, with_retries
+from towpath.tasks.common import tell
+from towpath.util.retries import with_retries
 from towpath.writing.factory import destinations_of, one_table_a_schema
 from towpath.writing.history import last_loaded
 

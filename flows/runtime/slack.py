@@ -3,13 +3,13 @@
 import html
 import time
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
+from towpath.config.automations import LIGHTS, News
 from towpath.errors import DataError, TransientError
 
 TRIES = 3
 _SECTION_CHARACTERS = 3_000
-
 
 
 @dataclass(frozen=True)

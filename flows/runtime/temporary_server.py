@@ -13,9 +13,10 @@ from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
 from urllib.parse import urlsplit
 
-from towpath.errors import DataError
 lazy from filelock import FileLock
 lazy from prefect.settings import get_current_settings
+
+from towpath.errors import DataError
 
 _START_SECONDS = 120
 _SETTINGS = {

@@ -1,18 +1,16 @@
 """Running a pipeline from Python. `import towpath` loads this module, so it imports the rest only when it is called."""
 
-
 import datetime as dt
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from towpath.errors import ConfigError
-lazy from towpath.config.files import AnyPipeline
+lazy from towpath.config.files import AnyPipeline, find_pipeline, read_pipeline, validated
+lazy from towpath.config.yaml_text import expanded
 lazy from towpath.core.summary import Summary
 lazy from towpath.flows.runtime.launch import run_embedded
-lazy from towpath.config.files import find_pipeline, read_pipeline, validated
-lazy from towpath.config.yaml_text import expanded
 
 
 def run(

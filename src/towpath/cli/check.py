@@ -12,8 +12,8 @@ from towpath.cli.prefect_api import source_of_blocks
 from towpath.cli.refusals import ConnectorOf, check_pipeline
 from towpath.config.files import AnyPipeline, check_chain, chosen_files, read_pipeline
 from towpath.errors import TowpathError
-lazy from towpath.dataform.compiling import compile_project
 lazy from towpath.cli.connect import connect
+lazy from towpath.dataform.compiling import compile_project
 
 
 def main(options: Namespace) -> int:

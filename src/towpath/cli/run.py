@@ -9,12 +9,13 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
+lazy import pyarrow as pa
+
 from towpath.cli.prefect_api import prefect_api
 from towpath.config.files import AnyPipeline, find_pipeline, read_pipeline
 from towpath.core.summary import RunFailedError, Summary
 from towpath.flows.runtime.launch import run_flow
 from towpath.util.exit_hooks import on_forced_exit
-lazy import pyarrow as pa
 
 
 @contextmanager

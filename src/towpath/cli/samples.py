@@ -4,6 +4,7 @@ import datetime as dt
 import gzip
 from collections.abc import Iterable
 from pathlib import Path
+
 lazy import openpyxl
 
 _HEADER = (

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+lazy from prefect.blocks.webhook import Webhook
+lazy from prefect.client.orchestration import get_client
 
 from towpath.cli.prefect_api import prefect_api
 from towpath.config.automations import notifiers, watchdogs
 from towpath.config.files import DEPLOYMENTS, pipeline_files, read_pipeline
 from towpath.errors import ConfigError
-lazy from prefect.client.orchestration import get_client
-lazy from towpath.blocks.server import register_types
-lazy from prefect.blocks.webhook import Webhook
 lazy from towpath.blocks.lookup import find
+lazy from towpath.blocks.server import register_types
 
 JOB_TEMPLATE = "kubernetes/job-template.yaml"
 

@@ -1,14 +1,13 @@
 """Rows on the terminal."""
 
-
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 lazy import pyarrow as pa
+
 lazy from towpath.values.arrays import whole
 lazy from towpath.values.convert import as_text, standardised
 lazy from towpath.values.types import type_name

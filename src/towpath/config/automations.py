@@ -1,6 +1,6 @@
 """The server's automations, for what a run cannot report itself."""
 
-from typing import Any
+from typing import Any, Literal
 
 from towpath.config.deployments import STARTING_SECONDS, TAG, alert_tag
 

@@ -1,15 +1,14 @@
 """How a system makes itself known to towpath. This module imports no driver, so that `towpath check` stays quick."""
 
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
 lazy from towpath.core.database import Database
 lazy from towpath.core.sink import Book
 lazy from towpath.core.snapshot import SqlSource
 lazy from towpath.core.store import Queue, Store
-
 
 MODELS_REFUSAL = "Models run on BigQuery and DuckDB. Give `database` a block of either."
 

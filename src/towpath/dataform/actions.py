@@ -3,11 +3,10 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from towpath.dataform.scripts import statements
 from towpath.errors import ConfigError
-
 
 
 def _name(target: Mapping[str, str]) -> str:

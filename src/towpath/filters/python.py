@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+lazy import pandas as pd
 
 from towpath.core.batch import Batch
 from towpath.errors import ConfigError
 from towpath.values.arrays import whole
 from towpath.values.convert import standardised
 from towpath.values.names import repeated
-lazy import pandas as pd
 
 Function = Callable[[Any], Any]
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)

@@ -10,12 +10,12 @@ from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
+lazy from openpyxl.utils import get_column_letter
 
 from towpath.formats.layout import HEADER_WITHIN_LINES, Field, Layout, Reading
 from towpath.formats.raw import REPEATED_HEADER, BadRow, Reader, Rows, without_nulls
 from towpath.formats.streams import FileError
 from towpath.values.names import fold
-lazy from openpyxl.utils import get_column_letter
 
 _ROWS_AT_ONCE = 10_000
 DAY_ZERO = dt.datetime(1899, 12, 30)  # noqa: DTZ001

@@ -4,9 +4,9 @@ from functools import cache
 from typing import Any
 
 import pyarrow as pa
+lazy import duckdb
 
 from towpath.values.arrays import whole
-lazy import duckdb
 
 
 class EvaluationError(Exception):

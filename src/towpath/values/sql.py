@@ -1,15 +1,14 @@
 """Parse the SQL expressions in filters and checks, and translate them to any database's dialect."""
 
-
 import datetime as dt
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+
+lazy import sqlglot
+lazy from sqlglot import exp
 
 from towpath.errors import ConfigError, DataError, nearest
 from towpath.values.names import fold
-lazy from sqlglot import exp
-lazy import sqlglot
 
 DATE_PARAMETER = re.compile(r"(?<!:):date\b")
 ROW_MAKERS = {"explode", "unnest", "unlist", "generate_subscripts", "regexp_split_to_table"}

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from typing import TYPE_CHECKING
 
 from towpath.config.destinations import Checks, DestinationOptions
 from towpath.core.dialect import Dialect

@@ -1,10 +1,8 @@
 """What is the same whether rows go to a table, a file or a tab."""
 
-
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
 
 from towpath.config.pipelines import Steps
 from towpath.core.batch import Batch, Reject

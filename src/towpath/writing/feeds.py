@@ -4,7 +4,6 @@ That shows when an edit leaves old rows that no longer suit the pipeline: see `c
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import msgspec
 

@@ -19,8 +19,8 @@ from towpath.writing.checks import checks_of_table
 from towpath.writing.destination import Destination, Writer
 from towpath.writing.feeds import Feeds
 from towpath.writing.fitting import Fitting
-lazy from towpath.writing.file_sink import FileSink
 lazy from towpath.connectors.duckdb.destination import scratch_session
+lazy from towpath.writing.file_sink import FileSink
 
 
 class WholeDestination(Destination):

@@ -1,11 +1,9 @@
 """What the direct and the staged writer share: fitting, staging, the order of the checks, and the load state."""
 
-
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 

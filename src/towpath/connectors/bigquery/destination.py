@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 from google.api_core.exceptions import NotFound
@@ -23,8 +23,8 @@ from towpath.core.table import Table, TableColumn, usual_column
 from towpath.errors import DataError, StalePlanError, listed
 from towpath.values.names import fold
 from towpath.values.types import standard
-lazy from towpath.dataform.builder import Builder
 lazy from towpath.connectors.bigquery.model_builder import BigQueryBuilder
+lazy from towpath.dataform.builder import Builder
 
 
 class BigQueryDialect(Dialect):

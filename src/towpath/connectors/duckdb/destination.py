@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -23,8 +23,8 @@ from towpath.util.channel import Channel
 from towpath.util.scratch import scratch_folder
 from towpath.values.arrays import plain_table
 from towpath.values.sql import literal, quoted
-lazy from towpath.dataform.builder import Builder
 lazy from towpath.connectors.duckdb.model_builder import DuckDbBuilder
+lazy from towpath.dataform.builder import Builder
 
 _ROW_GROUP = 122_880
 _BATCH_BYTES = 48 * 2**20

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import gspread
 from google.auth.credentials import Scoped

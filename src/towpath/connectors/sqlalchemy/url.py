@@ -4,9 +4,9 @@ from typing import Any
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
+lazy from prefect_sqlalchemy import ConnectionComponents
 
 from towpath.errors import ConfigError
-lazy from prefect_sqlalchemy import ConnectionComponents
 
 
 def components(url: str, where: str) -> dict[str, Any]:

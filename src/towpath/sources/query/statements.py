@@ -1,13 +1,12 @@
 """A user's query, looked at word by word, so that quoted text and comments are never taken for SQL."""
 
-
 import re
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
+
+lazy import sqlglot
+lazy from sqlglot.tokenizer_core import Token
 
 from towpath.errors import ConfigError
-lazy from sqlglot.tokenizer_core import Token
-lazy import sqlglot
 
 _OPENINGS = ("SELECT", "WITH", "VALUES", "TABLE", "FROM", "(")
 
