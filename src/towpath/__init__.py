@@ -1,7 +1,7 @@
 """Prefect flows that move files and queries into a warehouse."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from towpath.api import run
 from towpath.errors import TowpathError
