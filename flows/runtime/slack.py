@@ -3,14 +3,13 @@
 import html
 import time
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
+from towpath.config.automations import LIGHTS, News
 from towpath.errors import DataError, TransientError
 
-News = Literal["good", "warning", "bad"]
 TRIES = 3
 _SECTION_CHARACTERS = 3_000
-LIGHTS = {"good": "\N{LARGE GREEN CIRCLE}", "warning": "\N{LARGE YELLOW CIRCLE}", "bad": "\N{LARGE RED CIRCLE}"}
 
 
 @dataclass(frozen=True)

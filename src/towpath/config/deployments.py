@@ -1,14 +1,13 @@
-"""A pipeline as entries of prefect.yaml."""
+"""Turn a pipeline into entries of prefect.yaml."""
 
 from typing import Any
 
 from towpath.config.files import AnyPipeline, entrypoint
-from towpath.config.load_files import LoadFiles
 from towpath.config.pipelines import DEPLOYMENT_KEYS
 
-TAG = "towpath"  # by which the automations know our runs
+TAG = "towpath"  # the automations recognise our runs by this
 PUBLISHED = "towpath.pipeline.published"
-STARTING_SECONDS = 900  # that a pod may take to start. Its run keeps its turn for longer.
+STARTING_SECONDS = 900  # how long a pod may take to start; its run keeps its concurrency slot for longer
 SHARD_FLOW = "stage-shard"
 
 
@@ -47,7 +46,7 @@ def deployments_of(pipeline: AnyPipeline) -> list[dict[str, Any]]:
         **({"triggers": [trigger]} if pipeline.after else {}),
         "parameters": {"pipeline": pipeline.model_dump(mode="json", exclude=DEPLOYMENT_KEYS, exclude_defaults=True)},
     }
-    if not isinstance(pipeline, LoadFiles) or pipeline.shards == 1:
+    if pipeline.flow != "load-files" or pipeline.shards == 1:
         return [main]
     shard = {
         "name": f"{pipeline.name}-shard",

@@ -6,13 +6,15 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
+lazy import pandas as pd
 
 from towpath.core.batch import Batch
-from towpath.errors import ConfigError, DataError
+from towpath.errors import ConfigError
 from towpath.values.arrays import whole
 from towpath.values.convert import standardised
 from towpath.values.names import repeated
@@ -32,15 +34,19 @@ def find_function(name: str, role: Literal["filter", "source"] = "filter") -> Fu
         raise ConfigError(f"The {role} `python: {name}` cannot be imported: {error!r}") from None
     if not getattr(function, f"towpath_{role}", False):
         raise ConfigError(f"The {role} `python: {name}` must be marked with @towpath.python_{role}.")
+    home = function.__module__ if role == "filter" else module  # A library may have made a source, as dlt does.
+    if not Path(getattr(sys.modules.get(home), "__file__", None) or "").is_file():
+        raise ConfigError(f"The {role} `python: {name}` is not in a file. Move it to a module, and name that.")
     return function
 
 
-def code_of(module: str) -> str:
-    """An imported module, and the project's other modules that it uses, since helpers decide a result too.
+@cache  # A notebook goes on running the code that it imported, even if the file is edited.
+def source_of(function: Function, module: str = "") -> str:
+    """Its whole module, and the project's other modules that this uses, since its helpers decide its result too.
 
-    Comments, docstrings and layout are left out.
+    Comments, docstrings and layout are left out. `module` names the module to start from, if it is another.
     """
-    return "\n\n".join(map(_bare_code, _files_of(module)))
+    return "\n\n".join(map(_bare_code, _files_of(module or function.__module__)))
 
 
 def text_of(function: Function) -> str:
@@ -88,7 +94,7 @@ def _tree(file: Path) -> ast.Module | None:
     """None for a module that is not valid Python, which is a fault only if the filter comes to import it."""
     try:
         return ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return None
 
 
@@ -104,27 +110,25 @@ def _bare_code(file: Path) -> str:
     return ast.unparse(tree)
 
 
-def apply_function(name: str, function: Function, part: Batch) -> pa.Table:
-    import pandas as pd
-
+def apply_function(name: str, function: Function, batch: Batch) -> pa.Table:
     # Arrow-backed columns, or an integer column with a NULL would turn into floats.
-    frame = part.rows.to_pandas(types_mapper=pd.ArrowDtype)
-    fault = f"{part.place()}: the filter `python: {name}`"
+    frame = batch.rows.to_pandas(types_mapper=pd.ArrowDtype)
+    error_at, fault = batch.place().error, f": the filter `python: {name}`"
     try:
         result = function(frame)
     except Exception as error:
         frames = "".join(traceback.format_tb(error.__traceback__)[1:4])
-        raise DataError(f"{fault} raised {type(error).__name__}.", f"{error}\n{frames}") from None
+        raise error_at(f"{fault} raised {type(error).__name__}.", f"{error}\n{frames}") from None
     if not isinstance(result, pd.DataFrame):
-        raise DataError(f"{fault} must return a DataFrame.")
-    if len(result) > len(part.rows):
-        raise DataError(f"{fault} returned more rows than it was given, so they cannot be accounted for.")
+        raise error_at(f"{fault} must return a DataFrame.")
+    if len(result) > len(batch.rows):
+        raise error_at(f"{fault} returned more rows than it was given, so they cannot be accounted for.")
     if any(result.index.names):
         result = result.reset_index()
     if result.columns.empty or repeated(map(str, result.columns)):
-        raise DataError(f"{fault} must return columns, each with a name of its own.")
+        raise error_at(f"{fault} must return columns, each with a name of its own.")
     try:
         rows = pa.Table.from_pandas(result, preserve_index=False)
     except pa.ArrowException as error:
-        raise DataError(f"{fault} returned a column of mixed types.", str(error)) from None
+        raise error_at(f"{fault} returned a column of mixed types.", str(error)) from None
     return pa.table([standardised(whole(column)) for column in rows.columns], rows.column_names)

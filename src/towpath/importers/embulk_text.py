@@ -1,4 +1,4 @@
-"""An Embulk file's text as configurations: through Liquid, and out of any Argo workflow around them."""
+"""Read the configurations in an Embulk file: render its Liquid, and unwrap any Argo workflow around them."""
 
 import os
 import re
@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import liquid
 import yaml
 from liquid.exceptions import LiquidError
-from liquid.loader import BaseLoader, TemplateSource
 
 from towpath.errors import ConfigError
 
@@ -20,7 +19,7 @@ _NOW = re.compile(r"""\{\{-?\s*['"](?:now|today)['"]\s*\|\s*date:\s*['"]((?:%[Ym
 
 
 @dataclass(frozen=True)
-class Embedded:
+class Configuration:
     config: Any
     schedule: str | None = None
     timezone: str | None = None
@@ -43,16 +42,16 @@ def text_of(path: Path) -> str:
         raise ConfigError(f"{path.name} cannot be read: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None
 
 
-class _Templates(BaseLoader):
+class _Templates(liquid.Loader):
     """Embulk's rule: `include 'a/b'` is a/_b.yml.liquid."""
 
     def __init__(self, folder: Path, notes: dict[str, str]) -> None:
         self._folder = folder
         self._notes = notes
 
-    def get_source(self, env: liquid.Environment, template_name: str, **_: Any) -> TemplateSource:
-        path = self._folder / template_name
-        return TemplateSource(self.prepared(text_of(path.with_name(f"_{path.name}.yml.liquid"))), template_name, None)
+    def get_source(self, env: liquid.Environment, name: str, context: Any = None, **_: Any) -> liquid.TemplateSource:
+        path = self._folder / name
+        return liquid.TemplateSource(name=name, text=self.prepared(text_of(path.with_name(f"_{path.name}.yml.liquid"))))
 
     def prepared(self, text: str) -> str:
         text = _NOW.sub(lambda found: _MARK.format(f"DATE{found[1].encode().hex()}"), text)
@@ -65,9 +64,8 @@ class _Templates(BaseLoader):
         if names and re.match(r"\{%-?\s*(if|elsif|unless|case|when|for)\b", tag):
             for name in names:
                 if name not in os.environ:
-                    raise ConfigError(
-                        f"Its Liquid branches on env.{name}. Set that, even to nothing, and import again."
-                    )
+                    remedy = "Set that, even to nothing, and import again."
+                    raise ConfigError(f"Its Liquid branches on env.{name}. {remedy}")
                 self._notes[f"env.{name}"] = "The branch was chosen by its value at the time of the import."
             return re.sub(_VARIABLE, lambda found: f"settled['{found[1] or found[2]}']", tag)
         if names and (filters := set(re.findall(r"\|\s*(\w+)", tag))):
@@ -98,25 +96,24 @@ def documents(text: str) -> list[Any]:
         return [each for each in yaml.load_all(text, _Yaml) if each is not None]
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)  # the error's own text quotes the line
-        raise ConfigError(
-            f"It is not valid YAML{f', at line {mark.line + 1} once rendered' if mark else ''}."
-        ) from None
+        where = f", at line {mark.line + 1} once rendered" if mark else ""
+        raise ConfigError(f"It is not valid YAML{where}.") from None
 
 
-def configurations(path: Path, notes: dict[str, str]) -> Iterator[Embedded]:
+def configurations(path: Path, notes: dict[str, str]) -> Iterator[Configuration]:
     text = text_of(path)
     if path.suffix == ".liquid":
         loader = _Templates(path.parent, notes)
         settled = {name: value for name, value in os.environ.items() if value}
         try:
-            text = liquid.Environment(loader=loader).from_string(loader.prepared(text)).render(settled=settled)
+            text = liquid.Environment(loader=loader).parse(loader.prepared(text)).render({"settled": settled})
         except LiquidError as error:
             raise ConfigError(f"Its Liquid cannot be rendered: {type(error).__name__}.") from None
     for document in documents(text):
         if isinstance(document, dict) and str(document.get("apiVersion")).startswith("argoproj.io"):
             yield from _in_workflow(document, notes)
         else:
-            yield Embedded(_with_variables(document))
+            yield Configuration(_with_variables(document))
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -127,7 +124,7 @@ def _texts(value: Any) -> Iterator[str]:
         yield value
 
 
-def _in_workflow(workflow: dict[str, Any], notes: dict[str, str]) -> Iterator[Embedded]:
+def _in_workflow(workflow: dict[str, Any], notes: dict[str, str]) -> Iterator[Configuration]:
     spec = workflow.get("spec") or {}
     schedules = list(_texts([spec.get("schedule"), spec.get("schedules")]))
     if len(schedules) > 1:
@@ -139,4 +136,4 @@ def _in_workflow(workflow: dict[str, Any], notes: dict[str, str]) -> Iterator[Em
             if "{{" in text:
                 raise ConfigError("Its Embulk configuration has Argo's {{parameters}}. Put their values in.")
             notes["spec"] = "Of the workflow, only its Embulk configuration, schedule and Slack exit handler are used."
-            yield Embedded(documents(text)[0], next(iter(schedules), None), spec.get("timezone"), tells_slack)
+            yield Configuration(documents(text)[0], next(iter(schedules), None), spec.get("timezone"), tells_slack)

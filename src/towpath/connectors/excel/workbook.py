@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import openpyxl
 import pyarrow as pa
@@ -17,8 +18,8 @@ from lxml import etree
 from towpath.connectors.excel.package import MAIN, Package
 from towpath.connectors.excel.tab import Tab, last_filled_row
 from towpath.connectors.local.store import replacing
-from towpath.core.batch import Draft
 from towpath.core.identity import SourceId
+from towpath.core.sink import Draft
 from towpath.errors import DataError
 from towpath.formats.grid import Grid, Limits
 from towpath.formats.layout import Reading
@@ -36,7 +37,7 @@ def check_tab_name(name: str) -> None:
 
 
 def tab_name(wish: str) -> str:
-    """The nearest that Excel allows."""
+    """Return the nearest name that Excel allows."""
     return re.sub(r"[][\\/*?:]", "_", wish)[:31].strip("'") or "Sheet1"
 
 
@@ -45,7 +46,7 @@ class Workbook:
     path: Path
     wait_seconds: float = 600
 
-    def tab(self, name: str, columns: range | None, timezone: str) -> "WorkbookTab":
+    def tab(self, name: str, columns: range | None, timezone: str) -> WorkbookTab:
         return WorkbookTab(self, name, columns or _COLUMNS, timezone)
 
     @property
@@ -58,13 +59,13 @@ class Workbook:
         return XlsxReader(self.path, replace(reading, format=reading.format.model_copy(update={"sheet": name})))
 
     def check(self) -> None:
-        with self.turn():
+        with self.locked():
             if self.path.exists() and not zipfile.is_zipfile(self.path):
                 raise DataError(f"{self.path} is not an xlsx workbook.")
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Each writer starts from the file that the one before it left."""
+    def locked(self) -> Iterator[None]:
+        """Lock the file, so that each writer starts from what the one before it left."""
         try:
             lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=self.wait_seconds)
             with reporting_wait(lambda: f"Waiting for {self.path}, which another run is writing."):
@@ -103,7 +104,7 @@ class WorkbookTab:
 
     def _replace(self, grid: Grid) -> None:
         path = self.book.path
-        with self.book.turn():
+        with self.book.locked():
             try:
                 with zipfile.ZipFile(path if path.exists() else self._blank()) as archive:
                     package = Package(archive)
@@ -124,3 +125,7 @@ class WorkbookTab:
         book.worksheets[0].title = self.name
         book.save(file := io.BytesIO())
         return file
+
+
+def from_block(block: Any) -> Workbook:
+    return Workbook(Path(block.path), block.wait_seconds)

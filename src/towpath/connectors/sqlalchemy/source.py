@@ -16,6 +16,7 @@ import pyarrow as pa
 import sqlalchemy
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError, SQLAlchemyError
 
+from towpath.connectors.sqlalchemy.url import url_of
 from towpath.core.identity import SourceId
 from towpath.core.snapshot import Bound, Result, Snapshot, SnapshotOptions
 from towpath.errors import ConfigError, DataError, TransientError
@@ -83,7 +84,7 @@ class SqlAlchemySource:
         )
 
     @contextmanager
-    def snapshot(self, options: SnapshotOptions) -> Iterator["SqlAlchemySnapshot"]:
+    def snapshot(self, options: SnapshotOptions) -> Iterator[SqlAlchemySnapshot]:
         url = self.url
         if url.get_backend_name() == "sqlite" and "uri" not in url.query:  # or a missing file would be created
             url = url.set(database=f"file:{url.database}").update_query_dict({"mode": "ro", "uri": "true"})
@@ -134,7 +135,7 @@ def _schema(names: list[str], rows: Sequence[Sequence[Any]]) -> pa.Schema:
     )
 
 
-def _batches(batches: Iterator[Sequence[Sequence[Any]]], label: str) -> Generator[Sequence[pa.Array], None, None]:
+def _batches(batches: Iterator[Sequence[Sequence[Any]]], label: str) -> Generator[Sequence[pa.Array]]:
     with _errors(f"Reading {label}"):
         yield from map(_arrays, filter(None, batches))
 
@@ -162,3 +163,7 @@ def _array(values: Sequence[Any]) -> pa.Array:
     if bytes in kinds:
         return pa.array([each if each is None or type(each) is bytes else str(each).encode() for each in values])
     return spelt(str)
+
+
+def from_block(block: Any) -> SqlAlchemySource:
+    return SqlAlchemySource(url_of(block), block.connect_args or {})
