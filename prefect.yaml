@@ -70,6 +70,39 @@ deployments:  # written by `towpath sync` from deployments/*.yaml
         table: raw.customers
         mode: replace
         location: us-central1
+- name: days
+  description: A Python function adds each new day to a calendar table, and remembers where it stopped.
+  tags:
+  - towpath
+  - alert:alerts
+  entrypoint: towpath.flows.load_records.load_records
+  build: []
+  work_pool:
+    name: towpath
+  concurrency_limit:
+    limit: 1
+    grace_period_seconds: 1200
+  schedules:
+  - slug: cron
+    cron: 5 0 * * *
+    timezone: Asia/Seoul
+  parameters:
+    pipeline:
+      name: days
+      schedule: 5 0 * * *
+      timezone: Asia/Seoul
+      alert: alerts
+      source:
+        python: towpath.deployments.days:days
+        arguments:
+          first: '2026-01-01'
+      checks:
+        unique_key:
+        - day
+      destination:
+        database: warehouse
+        table: raw.days
+        mode: append
 - name: keywords
   description: New and changed keywords go from the application's PostgreSQL to the reporting one.
   tags:

@@ -48,6 +48,7 @@ def main(options: Namespace) -> int:
         _uploads_to_tables()
         _sheets()
         _database_to_database()
+        _function_to_table()
         if options.ui:
             _serve(url)
     print(f"\nEverything is in {options.dir}. From there, try: towpath preview customers --blocks blocks/local.yaml")
@@ -116,6 +117,11 @@ def _database_to_database() -> None:
     _step("A query is copied to another database, with its NULLs, empty texts and tabs.", "keywords", "loaded")
     _step("The next run reads only what is near its cursor, and finds nothing new.", "keywords", "nothing-new")
     _show("FROM extn.keyword2 ORDER BY id")
+
+
+def _function_to_table() -> None:
+    _step("A Python function yields the days up to today, and saves where it stopped.", "days", "loaded")
+    _show("FROM raw.days ORDER BY day DESC LIMIT 3")
 
 
 def _step(story: str, pipeline: str, expected: str) -> None:

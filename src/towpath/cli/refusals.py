@@ -40,6 +40,9 @@ def _check_source(pipeline: AnyPipeline, connector_of: ConnectorOf, date: dt.dat
         selector(filled(pipeline.source.path, date))
     elif pipeline.flow == "copy-query" and pipeline.source.query:
         _check_query(pipeline.source.query, found["database"])
+    elif pipeline.flow == "load-records":
+        for block in pipeline.source.secrets.values():
+            connector_of(block, "secret")
     elif pipeline.flow == "build-models":
         database = connector_of(pipeline.database, "database")
         if database and not database.runs_models:

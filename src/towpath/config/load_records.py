@@ -46,6 +46,8 @@ class _Records(Pipeline):
 class LoadRecords(Steps, _Records):
     """The rows that a Python function yields are loaded."""
 
+    source_class = "towpath.sources.records.source:RecordSource"
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         self.check_placeholders()

@@ -18,7 +18,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from towpath.config.base import complaints
 from towpath.config.load_records import RecordSourceOptions
 from towpath.errors import ConfigError, DataError
-from towpath.filters.python import find_function
+from towpath.filters.python import find_function, source_of
 
 MAX_STATE_BYTES = 60_000  # Redshift's longest text has 65,535, and the state is stored with a few digests
 
@@ -37,6 +37,7 @@ class SourceFunction:
     def __init__(self, options: RecordSourceOptions, secrets: Mapping[str, str]) -> None:
         self.label = f"`{options.python}`"
         self._function: Any = find_function(options.python, "source")
+        self._module = options.python.partition(":")[0]
         self.has_dlt_cursor = False  # known once it has been called
         self._secrets = [
             spelling
@@ -59,6 +60,10 @@ class SourceFunction:
         for name, value in options.arguments.items():
             self._arguments[name] = self._argument(name, value, signature.parameters.get(name))
 
+    @property
+    def code(self) -> str:
+        return source_of(self._function, self._module)
+
     def _argument(self, name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
         """Convert a value, which YAML gives as text, to the type of the parameter or else of its default."""
         type_: Any = parameter.annotation if parameter else inspect.Parameter.empty
@@ -76,7 +81,7 @@ class SourceFunction:
         except (NameError, PydanticUserError) as error:
             raise ConfigError(f"The annotation of `{name}` in {self.label} cannot be used: {error}") from None
 
-    def items(self, run: Run) -> Generator[Any, None, None]:
+    def items(self, run: Run) -> Generator[Any]:
         """Call the function. Yield each row, DataFrame or record batch, and an empty list for an empty page."""
         try:
             given = {"run": run} if self._takes_run else {}

@@ -1,6 +1,6 @@
 """A spool as the parser's input, so that columns and bad rows work as they do for files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from towpath.errors import listed
 from towpath.formats.layout import Field, Layout, Reading
-from towpath.formats.raw import BadRow, Rows, described, without_nulls
+from towpath.formats.raw import BadRow, Reader, Rows, described, without_nulls
 from towpath.sources.records.spool import CELL_BYTES, CHUNK_BYTES, ColumnProfile, Spool
 from towpath.sources.records.values import Piece
 from towpath.values.arrays import flags, plain
@@ -21,7 +21,7 @@ _REPEATED_KEY = "the row has this key twice, perhaps in different letter case. R
 _IN_WORDS = {"datetime": "datetime without a zone", "timestamp": "datetime with a zone", "json": "list or dict"}
 
 
-class SpoolReader:
+class SpoolReader(Reader):
     def __init__(self, spool: Spool, reading: Reading) -> None:
         self._spool = spool
         self._reading = reading
@@ -99,9 +99,6 @@ class SpoolReader:
         if untyped := [f"`{each.name}`" for each in new if not self._profile(each).kinds]:
             return [f"no row has a value for {listed(untyped)}, so its type is a guess. Declare `columns` to set it."]
         return []
-
-    def lines(self, records: Sequence[int]) -> list[int]:
-        return [record + 1 for record in records]
 
     def place(self, line: int, field: Field | None) -> str:
         return f"row {line}"

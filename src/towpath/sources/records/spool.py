@@ -2,16 +2,17 @@
 
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, compress, count, repeat
 from operator import length_hint
-from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towpath.errors import DataError
+from towpath.errors import DataError, counted
 from towpath.formats.layout import MAX_COLUMNS, Reading
 from towpath.sources.records.function import is_frame
 from towpath.sources.records.values import SCALARS, Json, Piece, Unusable, as_json, pieces_of, scalar
@@ -65,17 +66,24 @@ class ColumnProfile:
 class Spool:
     """A file of chunks. Each is a number of rows, the positions of those with no key to load, and their pieces."""
 
-    def __init__(self, path: Path, label: str, reading: Reading) -> None:
+    def __init__(self, label: str, reading: Reading) -> None:
         self.label = label
         self.columns: dict[str, ColumnProfile] = {}  # by folded key, declared or not
         self.each_has_undeclared_key = True
-        self._path = path
+        self.is_complete = True  # unless it holds only the first rows
         self._declared = set(map(fold, reading.sources))
         self._json = {fold(each.source or each.name) for each in reading.columns if each.type == "json"}
         self._pending: list[dict[Any, Any]] = []
         self._pending_bytes = 0
         self._written = 0
-        path.write_bytes(b"")
+        self._file = TemporaryFile()  # noqa: SIM115
+
+    def __str__(self) -> str:
+        return counted(len(self), "row")
+
+    def close(self) -> None:
+        with suppress(OSError):  # The disk may be too full for what is buffered.
+            self._file.close()
 
     def __len__(self) -> int:
         return self._written + len(self._pending)
@@ -106,9 +114,9 @@ class Spool:
             self._add_rows(rows)
 
     def chunks(self) -> Iterator[tuple[int, list[int], list[Piece]]]:
-        with self._path.open("rb") as file:
-            while file.peek(1):
-                yield pickle.load(file)
+        self._file.seek(0)
+        while self._file.peek(1):
+            yield pickle.load(self._file)
 
     def _add_rows(self, rows: list[dict[Any, Any]]) -> None:
         keys = list(dict.fromkeys(chain.from_iterable(rows)))
@@ -174,6 +182,6 @@ class Spool:
     def _write(self, rows: int, keyless: list[int], pieces: list[Piece]) -> None:
         for piece in sorted(pieces, key=lambda each: np.argmax(flags(each.values.is_valid()))):
             self.columns[piece.key].add(piece)
-        with self._path.open("ab") as file:
-            pickle.dump((rows, keyless, pieces), file, pickle.HIGHEST_PROTOCOL)
+        pickle.dump((rows, keyless, pieces), self._file, pickle.HIGHEST_PROTOCOL)
+        self._file.flush()
         self._written += rows

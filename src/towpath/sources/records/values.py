@@ -104,7 +104,7 @@ def as_json(value: Any) -> Json | Unusable:
         if b"null" in (text := _encode(value)) and not _reads_back(text, value):
             json.dumps(msgspec.to_builtins(value, enc_hook=_builtin), allow_nan=False)
         return Json(text.decode())
-    except (TypeError, ValueError, RecursionError, msgspec.EncodeError):
+    except TypeError, ValueError, RecursionError, msgspec.EncodeError:
         return Unusable("the value holds NaN, infinity or an object that JSON cannot spell. Convert it in the function")
 
 
