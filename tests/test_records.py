@@ -183,7 +183,7 @@ def test_whatever_removes_the_rows_also_forgets_the_state(project, warehouse, jo
         warehouse.sql(sql)
         assert [read_up_to(project, 3) for _ in range(2)] == [3, 0]
     assert ids(warehouse) == [1, 2, 3]
-    job(destination={"store": "landing", "path": "out.csv"})
+    job(destination={"store": "landing", "path": "out.csv", "read_by": "programs"})
     assert [read_up_to(project, last) for last in (1, 2)] == [1, 2]
     assert (project.folder / "landing/out.csv").read_text().split() == ["id,region", "1,eu", "2,eu"]
 

@@ -28,19 +28,20 @@ IN_UTC = AWARE.astimezone(dt.UTC)
 
 
 @pytest.fixture
-def load(tmp_path):
+def load(request):
     """Return the table and the rejects. A chunk ends after each item whose position is in `cuts`."""
 
     def load(items, cuts=(), columns=(), filters=(), holds_nul=True, **format):
         columns, filters = [Column(**each) for each in columns], [Filter(**each) for each in filters]
         reading = Reading(Format(type="jsonl", **format), columns, filters, holds_nul=holds_nul)
-        spool = Spool(tmp_path / "spool", "f", reading)
+        spool = Spool("f", reading)
+        request.addfinalizer(spool.close)
         for at, item in enumerate(items):
             spool.add(item)
             if at in cuts:
                 spool.flush()
         spool.flush()
-        batches = list(Parser(reading).parts_of("f", SpoolReader(spool, reading)))
+        batches = list(Parser(reading).batches_of("f", SpoolReader(spool, reading)))
         load.notes = batches[-1].notes
         return pa.concat_tables(each.rows for each in batches), batches[-1].rejects
 

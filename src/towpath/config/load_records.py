@@ -1,8 +1,8 @@
 """A `load-records` pipeline."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, WithJsonSchema, model_validator
 
 from towpath.config.base import BlockName, Model, Name
 from towpath.config.pipelines import Pipeline, Steps
@@ -16,7 +16,7 @@ class RecordSourceOptions(Model):
 
     python: str = Field(pattern=r"^[\w.]+:\w+$")
     """`module:function`. The function must be marked with `@towpath.python_source`."""
-    arguments: dict[Name, JsonValue] = {}
+    arguments: Annotated[dict[Name, JsonValue], WithJsonSchema({"type": "object"})] = {}
     """Keyword arguments, each converted to the type that its parameter is annotated with."""
     secrets: dict[Name, BlockName] = {}
     """Keyword arguments whose values come from `secret` blocks."""

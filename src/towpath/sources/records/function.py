@@ -7,7 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -17,7 +17,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from towpath.config.base import complaints
 from towpath.config.load_records import RecordSourceOptions
-from towpath.errors import ConfigError, DataError
+from towpath.errors import ConfigError, DataError, listed
 from towpath.filters.python import find_function, source_of
 
 MAX_STATE_BYTES = 60_000  # Redshift's longest text has 65,535, and the state is stored with a few digests
@@ -38,7 +38,7 @@ class SourceFunction:
         self.label = f"`{options.python}`"
         self._function: Any = find_function(options.python, "source")
         self._module = options.python.partition(":")[0]
-        self.has_dlt_cursor = False  # known once it has been called
+        self._resources: list[Any] = []
         self._secrets = [
             spelling
             for each in secrets.values()
@@ -64,6 +64,12 @@ class SourceFunction:
     def code(self) -> str:
         return source_of(self._function, self._module)
 
+    @property
+    def has_dlt_cursor(self) -> bool:
+        """dlt knows this only once the resource has begun to yield."""
+        steps = (getattr(each, "incremental", None) for each in self._resources)
+        return any(getattr(each, "incremental", each) is not None for each in steps)
+
     def _argument(self, name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
         """Convert a value, which YAML gives as text, to the type of the parameter or else of its default."""
         type_: Any = parameter.annotation if parameter else inspect.Parameter.empty
@@ -83,18 +89,30 @@ class SourceFunction:
 
     def items(self, run: Run) -> Generator[Any]:
         """Call the function. Yield each row, DataFrame or record batch, and an empty list for an empty page."""
-        try:
+        with self._masking_errors():
             given = {"run": run} if self._takes_run else {}
             result: Any = self._function if self._is_ready else self._function(**self._arguments, **given)
-            self.has_dlt_cursor = bool(getattr(getattr(result, "incremental", None), "incremental", None))
+        if type(result).__module__.startswith("dlt."):
+            self._resources = list(getattr(result, "selected_resources", {"": result}).values())
+        if len(self._resources) > 1:
+            raise ConfigError(
+                f"{self.label} is a dlt source with several resources, but a pipeline loads one table. "
+                f"Return one of them, with `.with_resources(name)`: {listed(each.name for each in self._resources)}."
+            )
+        with self._masking_errors():
             is_stream = isinstance(result, Iterable) and not (isinstance(result, Mapping | str) or _is_table(result))
             for item in result if is_stream else [result]:
                 if type(item) is dict:
                     yield item
                 else:
                     yield from _flattened(item)
+
+    @contextmanager
+    def _masking_errors(self) -> Iterator[None]:
+        try:
+            yield
         except (Exception, SystemExit) as error:
-            frames = "".join(traceback.format_tb(error.__traceback__)[1:][-6:])
+            frames = "".join(traceback.format_tb(error.__traceback__)[2:][-6:])
             message = f"The function {self.label} raised {type(error).__name__}."
             raise DataError(message, self.masked(f"{error}\n{frames}")) from None
 
