@@ -5,13 +5,16 @@ import re
 import signal
 import sys
 import textwrap
+from functools import partial
 
 import pytest
 import yaml
 
-from support.faults import against_database
+import towpath
+from support.faults import relay
 from support.project import ROOT
-from support.servers import wait_until
+from support.servers import BIN, wait_until
+from support.warehouses import connector
 from support.web import answering
 from towpath.config.load_records import RecordSourceOptions
 from towpath.errors import ConfigError, DataError
@@ -20,6 +23,12 @@ from towpath.sources.records.function import MAX_STATE_BYTES, Run, SourceFunctio
 heavy = pytest.mark.heavy
 MANUAL = (ROOT / "docs/load-records.md").read_text()
 REST, DLT, DLT_WITH_STATE = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+DLT_SOURCE = """
+@towpath.python_source
+@dlt.source
+def both():
+    return issues(1), dlt.resource([{"id": 1}], name="users")
+"""
 TOKEN = "s3cret/t0ken+x"
 DAY = ("--date", "2026-01-05")
 # Yields the ids after the saved one, up to the number in the file `last`.
@@ -132,7 +141,9 @@ def test_the_manuals_rest_api_loads_page_by_page(project, warehouse, job, write_
 @heavy
 def test_the_manuals_dlt_resource_works_as_it_is(project, warehouse, job, write_module, monkeypatch):
     monkeypatch.setenv("RUNTIME__DLTHUB_TELEMETRY", "false")
-    write_module(f"{DLT}\n{DLT_WITH_STATE}\nready = towpath.python_source(issues(3))")
+    write_module(f"{DLT}\n{DLT_WITH_STATE}\nready = towpath.python_source(issues(3))\n{DLT_SOURCE}")
+    job("replace", {"python": "shop:both"})
+    assert "several resources" in project.fail(status=2)
     job("append", {"python": "shop:issues", "arguments": {"pages": 2}})
     assert "dlt" in project.fail(status=2)
     for source in ({"python": "shop:issues", "arguments": {"pages": 3}}, {"python": "shop:ready"}):
@@ -230,13 +241,21 @@ def test_an_edit_starts_a_merge_over_and_stops_an_append_that_it_could_spoil(pro
 
 
 @heavy
-def test_a_date_is_appended_once_unless_the_function_keeps_state(project, warehouse, job, define, deployment):
+def test_a_date_is_appended_once_unless_the_function_keeps_state(
+    project, warehouse, job, define, deployment, monkeypatch
+):
     define("return {'id': run.date.day}")
     job()
     assert [project.run(*DAY).state for _ in range(2)] == ["loaded", "nothing-new"]
+    monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
     id = deployment.create_run()
     assert [deployment.retry(id) for _ in range(2)] == ["Completed"] * 2
     assert len(ids(warehouse)) == 2
+    assert "would lose rows" in project.fail("--full-refresh")
+    warehouse.sql("DELETE FROM {s}.t")
+    backfill = ("backfill", "job", "--from", "2026-01-04", "--to", "2026-01-06", "--blocks", "blocks.yaml")
+    assert [project.towpath(*backfill).status for _ in range(2)] == [0, 0]
+    assert ids(warehouse) == [4, 5, 6]
     define(COUNTING)
     warehouse.sql("DROP TABLE {s}.t")
     assert [read_up_to(project, last, *DAY) for last in (1, 2)] == [1, 1]
@@ -249,19 +268,25 @@ def test_a_lost_reply_and_a_rival_run_double_nothing(project, warehouse, job, de
     define(body)
     job()
     project.write("last", "2")
-    with against_database(project, warehouse) as saboteur:
-        for _ in range(2):
-            warehouse.sql("DROP TABLE IF EXISTS {s}.t")
-            saboteur.run()
-        commit = max(at for at, step in enumerate(saboteur.steps) if "COMMIT" in step)
-        warehouse.sql("DROP TABLE {s}.t")
-        status, said = saboteur.run(commit, "lost reply")
-        assert (status, ids(warehouse)) == (0, [1, 2]) and "Trying again" in said
-        warehouse.sql("DROP TABLE {s}.t")
-        meeting = "pathlib.Path(f'in-{os.getpid()}').touch()\nwhile len(list(pathlib.Path().glob('in-*'))) < 2:\n"
-        define(f"{meeting}    time.sleep(0.05)\n{body}")
-        runs = [project.start("run", "job", "--blocks", "blocks.yaml", "--json", *DAY) for _ in range(2)]
-        states = sorted(json.loads(run.communicate()[0])["state"] for run in runs)
+    steps = []
+
+    def lose_the_reply_to_the_commit(request):
+        is_recorded = any(b"rows_rejected, loaded_at) SELECT" in each for each in steps)
+        steps.append(request)
+        if is_recorded and b"COMMIT" in request:
+            steps.clear()
+            return "after"
+
+    login, plain = warehouse.block["connection_info"], {"sslmode": "disable", "gssencmode": "disable"}
+    with relay(login["port"], lose_the_reply_to_the_commit) as port:
+        project.add_blocks(warehouse=connector(login["driver"], port, "postgres", login["database"], query=plain))
+        assert "Trying again" in project.run().err and ids(warehouse) == [1, 2]
+    project.add_blocks(**warehouse.blocks)
+    warehouse.sql("DROP TABLE {s}.t")
+    meeting = "pathlib.Path(f'in-{os.getpid()}').touch()\nwhile len(list(pathlib.Path().glob('in-*'))) < 2:\n"
+    define(f"{meeting}    time.sleep(0.05)\n{body}")
+    runs = [project.start("run", "job", "--blocks", "blocks.yaml", "--json", *DAY) for _ in range(2)]
+    states = sorted(json.loads(run.communicate()[0])["state"] for run in runs)
     assert (states, ids(warehouse)) == (["loaded", "nothing-new"], [1, 2])
 
 
@@ -288,3 +313,68 @@ def test_the_example_adds_each_day_once(project, warehouse):
     project.write("deployments/job.yaml", (ROOT / "deployments/days.yaml").read_text())
     assert [project.run("--date", day).counts[0] for day in ("2026-01-05", "2026-01-07")] == [5, 2]
     assert warehouse.sql("SELECT count(*), count(*) FILTER (is_weekend) FROM raw.days") == [(7, 2)]
+
+
+@heavy
+def test_another_pipelines_commit_does_not_make_the_function_fetch_again(project, warehouse, job, define):
+    rival = [str(BIN / "towpath"), "run", "us", "--blocks", "blocks.yaml"]
+    define(
+        f"import subprocess\nif region == 'eu':\n    subprocess.run({rival}, check=True)\n"
+        f"with open('calls', 'a') as calls:\n    print(region, file=calls)\n{COUNTING}"
+    )
+    job()
+    job(source={"arguments": {"region": "us"}}, name="us")
+    assert read_up_to(project, 1) == 1
+    assert (project.folder / "calls").read_text().split() == ["us", "eu"]
+    assert sorted(warehouse.rows()) == [(1, "eu"), (1, "us")]
+
+
+@heavy
+def test_an_append_whose_state_stands_still_is_refused(project, warehouse, job, define):
+    define("yield {'id': run.state.setdefault('id', 1)}")
+    job()
+    project.run()
+    assert "left `run.state` as it was" in project.fail()
+    assert ids(warehouse) == [1]
+
+
+@heavy
+def test_scheduled_dates_neither_lose_nor_double_rows(project, warehouse, job, define, deployment):
+    define(COUNTING)
+    job(schedule="0 0 * * *", alert="none")
+    first, second = deployment.overdue_runs(2)
+    for last, start in enumerate([partial(deployment.run, id=first), partial(deployment.retry, first)], 1):
+        project.write("last", str(last))
+        assert start() == "Completed"
+    assert deployment.run(id=second) == "Completed"
+    assert ids(warehouse) == [1, 2]
+
+
+@heavy
+def test_a_later_run_must_fit_the_table_exactly(project, warehouse, job, define):
+    define("return {'id': eval(pathlib.Path('value').read_text())}")
+    job()
+    project.write("value", "1")
+    project.run()
+    for value in ("1.5", "'1.0'", "''", "True", "2**63", "[1]"):
+        project.write("value", value)
+        assert "row 1, column `id`" in project.fail(), value
+    assert ids(warehouse) == [1]
+
+
+@heavy
+def test_a_function_that_swallows_the_timeout_publishes_nothing(project, warehouse, job, define):
+    define("yield {'id': 1}\ntry:\n    time.sleep(30)\nexcept BaseException:\n    pass")
+    job(timeout="3s")
+    with project.start() as run:
+        assert "timeout" in run.communicate(timeout=60)[1]
+    assert warehouse.columns() == []
+
+
+@heavy
+def test_a_dict_runs_from_python(project, warehouse, define):
+    define("return [{'id': id} for id in ids]", "ids: list[int]")
+    source = {"python": "shop:rows", "arguments": {"ids": (1, 2)}}
+    into = {"database": "warehouse", "table": warehouse.table, "mode": "replace"}
+    pipeline = {"name": "job", "flow": "load-records", "source": source, "destination": into}
+    assert towpath.run(pipeline, blocks="blocks.yaml").written == 2
