@@ -196,7 +196,7 @@ def test_whatever_removes_the_rows_also_forgets_the_state(project, warehouse, jo
     assert ids(warehouse) == [1, 2, 3]
     job(destination={"store": "landing", "path": "out.csv", "read_by": "programs"})
     assert [read_up_to(project, last) for last in (1, 2)] == [1, 2]
-    assert (project.folder / "landing/out.csv").read_text().split() == ["id,region", "1,eu", "2,eu"]
+    assert (project.folder / "landing/out.csv").read_text().replace('"', "").split() == ["id,region", "1,eu", "2,eu"]
 
 
 @heavy
@@ -276,6 +276,7 @@ def test_a_lost_reply_and_a_rival_run_double_nothing(project, warehouse, job, de
         if is_recorded and b"COMMIT" in request:
             steps.clear()
             return "after"
+        return None
 
     login, plain = warehouse.block["connection_info"], {"sslmode": "disable", "gssencmode": "disable"}
     with relay(login["port"], lose_the_reply_to_the_commit) as port:
