@@ -256,6 +256,8 @@ def test_a_date_is_appended_once_unless_the_function_keeps_state(
     backfill = ("backfill", "job", "--from", "2026-01-04", "--to", "2026-01-06", "--blocks", "blocks.yaml")
     assert [project.towpath(*backfill).status for _ in range(2)] == [0, 0]
     assert ids(warehouse) == [4, 5, 6]
+    job(source={"arguments": {"region": "us"}})
+    assert "keep_state" in project.fail(*DAY)
     define(COUNTING)
     warehouse.sql("DROP TABLE {s}.t")
     assert [read_up_to(project, last, *DAY) for last in (1, 2)] == [1, 1]
@@ -328,6 +330,24 @@ def test_another_pipelines_commit_does_not_make_the_function_fetch_again(project
     assert read_up_to(project, 1) == 1
     assert (project.folder / "calls").read_text().split() == ["us", "eu"]
     assert sorted(warehouse.rows()) == [(1, "eu"), (1, "us")]
+
+
+@heavy
+def test_two_accounts_keep_their_own_state(project, warehouse, job, define):
+    define(COUNTING)
+    project.add_blocks(other={"type": "secret", "value": "another-token"})
+    for name in ("shop-token", "other"):
+        job(source={"secrets": {"token": name}}, name=name)
+        assert read_up_to(project, 1, name=name) == 1
+
+
+@heavy
+def test_a_table_that_is_emptied_during_the_call_gets_every_row(project, warehouse, job, define):
+    empty = f"duckdb.connect({warehouse.block['path']!r}).execute('DELETE FROM {warehouse.table}').close()"
+    define(f"import duckdb\nif run.state:\n    {empty}\n{COUNTING}")
+    job()
+    assert [read_up_to(project, last) for last in (1, 2)] == [1, 2]
+    assert ids(warehouse) == [1, 2]
 
 
 @heavy

@@ -11,7 +11,7 @@ from towpath.config.load_records import LoadRecords
 from towpath.core.batch import Batch
 from towpath.core.identity import SourceId, digest
 from towpath.core.state import Checkpoint, Loaded, LoadState, Plan
-from towpath.errors import ConfigError, DataError, counted
+from towpath.errors import ConfigError, DataError, StalePlanError, counted
 from towpath.formats.layout import Reading
 from towpath.formats.parser import Parser
 from towpath.sources.inputs import Query
@@ -66,7 +66,7 @@ class RecordSource(WholeSource):
     @cached_property
     def query(self) -> Query:
         source = self.pipeline.source
-        return Query(_SOURCE, [source.python, json.dumps(source.arguments, sort_keys=True), *sorted(source.secrets)])
+        return Query(_SOURCE, [source.python, json.dumps([source.arguments, source.secrets], sort_keys=True)])
 
     @cached_property
     def _function(self) -> SourceFunction:
@@ -74,12 +74,16 @@ class RecordSource(WholeSource):
         return SourceFunction(source, {name: self.adapters.secret(block) for name, block in source.secrets.items()})
 
     @property
+    def _call_digest(self) -> str:
+        return digest(self.query.name)[:32]
+
+    @property
     def _adds_rows(self) -> bool:
         """Whether a row that is read twice would be in the table twice."""
         return self.destination.options.mode == "append" and not self.destination.clears
 
     def feeder(self) -> tuple[str, list[str]]:
-        return self.run.pipeline, [digest(self.query.name)]
+        return self.run.pipeline, [self._call_digest]
 
     def plan(self) -> Plan:
         self.state = state = self.destination.state((), f"{_URI}%")
@@ -91,6 +95,7 @@ class RecordSource(WholeSource):
         latest = max(self._ours(kept, [None]), key=lambda each: each.version, default=None)
         saved = Position.of(latest) if latest and not self.destination.clears else Position()
         if self._adds_rows and saved.state == "{}" and (done := self._ours(kept, self._marks[:1])):
+            self._refuse_other_call(Position.of(done[0]), f"The rows for {self._marks[0]} in {self} were appended")
             note = f"Already appended for {self._marks[0]}, by {done[0].pipeline}."
             return Plan(state, outcome=self.destination.nothing_new([note]))
         self._start, notes = self._resume(replace(saved, empty_at=empty_at))
@@ -106,19 +111,23 @@ class RecordSource(WholeSource):
         if self.destination.options.mode == "merge":
             reading = [self.inputs.settings.get(name) for name in ("format", "columns")]
             shape = digest([self.inputs.shape, reading, self._function.code])[:32]
-        now = replace(saved, call=digest(self.query.name)[:32], shape=shape, pipeline=self.run.pipeline)
+        now = replace(saved, call=self._call_digest, shape=shape, pipeline=self.run.pipeline)
         if saved.state == "{}" or self.pipeline.source.keep_state:
             return now, []
-        if self._adds_rows and saved.call != now.call:
-            raise DataError(
-                f"The state in {self} was saved with another `source.python`, `arguments` or `secrets`, so an append "
-                "could lose or double rows. To go on from it, set `source.keep_state: true`. To start over, run with "
-                "--full-refresh. To load other rows beside the old ones, give the pipeline another name."
-            )
+        if self._adds_rows:
+            self._refuse_other_call(saved, f"The state in {self} was saved")
         if shape and saved.shape != shape:
             note = "The pipeline, its code or the :date in its filters has changed, so `run.state` started empty."
             return replace(now, state="{}"), [note]
         return now, []
+
+    def _refuse_other_call(self, saved: Position, subject: str) -> None:
+        if saved.call != self._call_digest and not self.pipeline.source.keep_state:
+            raise DataError(
+                f"{subject} with another `source.python`, `arguments` or `secrets`, so an append could lose or double "
+                "rows. If the function still gives the same rows, set `source.keep_state: true`. If it gives others, "
+                "load them beside the old ones under another pipeline name, or in their place with --full-refresh."
+            )
 
     def extract(self, unit: str, scratch: Path) -> Spool:
         if self._spool is None:
@@ -131,6 +140,9 @@ class RecordSource(WholeSource):
                 "every run would append them again. Move the state past the rows, or use `mode: merge`. "
                 "If the function needs no state any more, have it call `run.state.clear()`."
             )
+        resumes = self._start.has_rows and self._start.state != "{}"
+        if resumes and not self.destination.state(()).has_rows:
+            raise StalePlanError(f"{self} was emptied while the function ran.")
         return self._spool
 
     def _call(self, run: Run, reading: Reading, most_items: int | None = None) -> Spool:
