@@ -65,6 +65,10 @@ def parser() -> argparse.ArgumentParser:
         "--models", action="store_true", help="also compile Dataform projects, installing their packages"
     )
 
+    selftest = command("selftest", "Try towpath's promises on a database, in a scratch schema.", blocks=True)
+    selftest.add_argument("block", metavar="BLOCK", help="the database's block")
+    selftest.add_argument("--store", action="store_true", help="the block is a folder or bucket instead")
+
     backfill = command("backfill", "Run a pipeline once for each of some days, oldest first.", blocks=True)
     backfill.add_argument("pipeline", metavar="PIPELINE")
     backfill.add_argument("--from", type=_day, required=True, dest="first", metavar="DAY", help="the first day")

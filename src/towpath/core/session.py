@@ -105,6 +105,14 @@ class Session(ABC):
         for column in columns:
             self.execute(f"ALTER TABLE {table} ADD COLUMN {self._definitions([column])}")
 
+    def drop(self) -> None:
+        """Drop the destination table, and anything else that was created for it alone. No load does this."""
+        self.query(f"DROP TABLE IF EXISTS {self.table}")
+
+    def drop_schema(self) -> None:
+        """Drop its schema, which is empty."""
+        self.query(f"DROP SCHEMA IF EXISTS {self.sql.quote(self._schema)}")
+
     def _definitions(self, columns: Sequence[pa.Field]) -> str:
         return ", ".join(f"{self.sql.quote(each.name)} {self.sql.column_type(each.type)}" for each in columns)
 

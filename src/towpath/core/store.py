@@ -47,7 +47,7 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """Delete the object, if it exists."""
+        """Delete the object, which exists."""
 
 
 @dataclass(frozen=True)

@@ -226,10 +226,18 @@ class BigQuerySession(Session):
         self._script = [f"SET @@time_zone = {literal(zone)}"] * (zone != "UTC") + ["BEGIN TRANSACTION"]
         self._refusals = []
 
+    def drop(self) -> None:
+        for table in (self.table, self._lock_table):
+            self.staging.drop(table.strip("`"))
+
+    @property
+    def _lock_table(self) -> str:
+        return self.state_table(f"lock_{hashlib.sha256(self.key.encode()).hexdigest()[:24]}")
+
     def lock(self) -> None:
         # Transactions that only insert never conflict, and those that update one table always do.
         # So each destination has a one-row table that its loads update.
-        lock = self.state_table(f"lock_{hashlib.sha256(self.key.encode()).hexdigest()[:24]}")
+        lock = self._lock_table
         if not self.get("table", lock):
             self.jobs.query(
                 f"CREATE TABLE IF NOT EXISTS {lock} AS SELECT {literal(self.key)} AS destination, 0 AS turn"
