@@ -14,6 +14,7 @@ from towpath.tasks.common import STEP
 @task(**STEP, task_run_name="plan {source}")
 def plan(source: Source) -> Plan:
     """Compare the source with the destination's load state."""
+    _ = source.filters  # One that cannot be imported fails the run even if nothing is new.
     return source.plan()
 
 

@@ -12,6 +12,7 @@ from towpath.connectors.local.store import LocalStore
 from towpath.connectors.s3.store import S3Store
 from towpath.core.store import fetch, matching
 from towpath.errors import StalePlanError
+from towpath.testing.stores import check_store
 
 AWS = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy", "region_name": "us-east-1"}
 
@@ -82,3 +83,12 @@ def test_gcs_pages_pins_and_does_not_transcode(tmp_path):
         assert fetch(store, first, tmp_path).path.read_bytes() == packed
         with pytest.raises(StalePlanError):
             fetch(store, overwritten, tmp_path)
+
+
+def test_each_store_passes_the_shipped_contract(s3, gcs_emulator, tmp_path):
+    client = storage.Client("p", AnonymousCredentials(), client_options={"api_endpoint": gcs_emulator})
+    client.create_bucket(bucket := uuid.uuid4().hex)
+    (tmp_path / "empty").mkdir()
+    for store in (LocalStore(tmp_path / "empty"), S3Store(*s3, "in"), GcsStore(client, bucket, "in")):
+        assert [failure for _, failure in check_store(store)] == [""] * 4
+        assert list(store.list("")) == []

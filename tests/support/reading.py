@@ -28,7 +28,7 @@ def parts_of(folder, content, columns=ID_AND_TEXT, filters=(), holds_nul=True, *
     store = LocalStore(folder)
     files = [fetch(store, listed, folder) for listed in matching(store, "a.file")]
     parser = Parser(Reading(Format(**format), declared, [Filter(**step) for step in filters], holds_nul=holds_nul))
-    parts = list(parser.parts(files))
+    parts = list(parser.batches(files))
     parser.finish()
     return parts
 

@@ -36,8 +36,12 @@ class Dialect(ABC):
         """Return the column as keys and checks compare it. Override this if text ignores case or trailing spaces."""
         return column
 
+    def as_key(self, column: str, type: pa.DataType) -> str:
+        """Return the column as a merge matches and groups it. Unlike `exact`, it need not keep the column's value."""
+        return self.exact(column, type)
+
     def same_key(self, left: str, right: str, type: pa.DataType) -> str:
-        return f"{self.exact(left, type)} = {self.exact(right, type)}"
+        return f"{self.as_key(left, type)} = {self.as_key(right, type)}"
 
     def from_stage(self, column: str, type: pa.DataType) -> str:
         """Return a staged column as its own type. Override this if a stage holds some types as others."""

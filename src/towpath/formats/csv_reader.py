@@ -187,7 +187,7 @@ class CsvReader(Reader):
             strict = self._dialect.strict(data, is_strict)
             starts, _, _, blank = self._dialect.records(strict, self._layout.width)
             starts, text = starts[~blank], np.frombuffer(strict, np.uint8)
-            breaks = np.flatnonzero((text == LF) | ((text == CR) & (np.append(text[1:], 0) != LF)))
+            breaks = np.flatnonzero((text == LF) | ((text == CR) & (np.append(text[1:], np.uint8(0)) != LF)))
             here = wanted < len(starts)
             lines += (line + np.searchsorted(breaks, starts[wanted[here]])).tolist()
             wanted, line = wanted[~here] - len(starts), line + len(breaks)

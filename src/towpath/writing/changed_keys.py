@@ -45,7 +45,7 @@ def refuse_changed_keys(
         )
     if feeds.before and set(feeds.key) != {name for name, feed in feeds.before.items() if feed.is_key}:
         unsound = " OR ".join(["COUNT(*) > 1", *(f"COUNT({name}) = 0" for name in key)])
-        exact = ", ".join(session.sql.exact(*each) for each in key.items())
+        exact = ", ".join(session.sql.as_key(*each) for each in key.items())
         if session.query(f"SELECT 1 FROM {session.table} GROUP BY {exact} HAVING {unsound} LIMIT 1"):
             raise OutdatedRowsError(
                 f"{table}: `destination.key` has changed to {listed(feeds.key)}, "

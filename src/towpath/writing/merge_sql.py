@@ -50,6 +50,9 @@ class MergeSql:
     def _exact(self, names: Sequence[str], prefix: str = "") -> list[str]:
         return [self.sql.exact(prefix + name, type) for name, type in self._typed(names)]
 
+    def _keys(self, names: Sequence[str]) -> list[str]:
+        return [self.sql.as_key(*each) for each in self._typed(names)]
+
     def _same(self, names: Sequence[str], other: str = "_t") -> str:
         return " AND ".join(
             self.sql.same_key(f"{other}.{name}", f"_s.{name}", type) for name, type in self._typed(names)
@@ -109,7 +112,7 @@ class MergeSql:
     def _ranked(self, function: str, key: Sequence[str], order: Sequence[str], selected: str) -> str:
         """Select the stage with each row's place among those of its key, the highest first."""
         ranking = ", ".join(map(self.sql.highest_first, order))
-        window = f"PARTITION BY {', '.join(self._exact(key))} ORDER BY {ranking}"
+        window = f"PARTITION BY {', '.join(self._keys(key))} ORDER BY {ranking}"
         return f"(SELECT {selected}, {function} OVER ({window}) AS _towpath_place FROM {self.stage} AS _s) AS ranked"
 
     def keeping_latest(self, key: Sequence[str], order_by: Sequence[str]) -> str:
@@ -119,7 +122,7 @@ class MergeSql:
 
     def keep_one_row_a_key(self, key: Sequence[str], order_by: Sequence[str], rows: Unordered) -> None:
         """Raise DataError if that would be a choice between different rows that nothing has decided."""
-        names = ", ".join(self._exact(key))
+        names = ", ".join(self._keys(key))
         if not self.session.query(f"SELECT 1 FROM {self.stage} GROUP BY {names} HAVING COUNT(*) > 1 LIMIT 1"):
             return
         if tie := self._first_tie(key, order_by, rows.stamps):
@@ -134,7 +137,7 @@ class MergeSql:
 
     def _first_tie(self, key: Sequence[str], order_by: Sequence[str], ignored: Collection[str]) -> Sequence[Any]:
         """Find two different rows that `order_by` cannot choose between. Return their arrivals, and then their key."""
-        keys = {f"k{at}": name for at, name in enumerate(self._exact(key))}
+        keys = {f"k{at}": name for at, name in enumerate(self._keys(key))}
         compared = [sql for name, sql in self._comparable().items() if fold(name) not in ignored]
         values = {f"v{at}": sql for at, sql in enumerate(compared)}
         selected = ", ".join([ARRIVAL, *(f"{sql} AS {alias}" for alias, sql in (keys | values).items())])

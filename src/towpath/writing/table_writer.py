@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -135,8 +136,8 @@ class TableWriter(Writer):
         if unordered and self._stage:
             self._sql().keep_one_row_a_key(options.key, options.order_by, unordered)
         if unordered and reads_again:
-            is_changed = self._rows and self._sql().would_change(options.key, options.order_by, unordered.stamps)
-            if not (self._fitting.added or self._deleted or is_changed):
+            would_change = partial(self._sql().would_change, options.key, options.order_by, unordered.stamps)
+            if not (self._fitting.added or self._deleted or (self._rows and would_change())):
                 return self._end_without_news(checkpoint)
             self._refuse_too_few()
         self._change_table()

@@ -52,7 +52,7 @@ class Staging:
         if self._open and (self._open[0], self._open[2].schema) != (table, rows.schema):
             self.flush()
         if not self._open:
-            file = tempfile.TemporaryFile()  # noqa: SIM115
+            file = tempfile.TemporaryFile("r+b")  # noqa: SIM115  # Google's client refuses the mode "w+b".
             self._open = table, file, parquet_writer(file, rows.schema)
         self._open[2].write_table(rows)
         if self._open[1].tell() > UPLOAD_BYTES:

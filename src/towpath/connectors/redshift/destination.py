@@ -59,6 +59,9 @@ class RedshiftDialect(Dialect):
             return f"JSON_SERIALIZE({value})"
         return f"({value} || '.')" if type == TYPES["string"] else value  # or trailing spaces would not count
 
+    def as_key(self, column: str, type: pa.DataType) -> str:
+        return self.comparable(column, type)
+
     def delete_where(self, table: str, condition: Callable[[str], str]) -> str:
         """Its DELETE takes no alias."""
         return f"DELETE FROM {table} WHERE {condition(table)}"
