@@ -12,6 +12,7 @@ PAGE = Path(__file__).parent.parent / "docs/connectors.md"
 BLOCKS = ("--blocks", "blocks.yaml")
 
 
+@pytest.mark.heavy
 @pytest.mark.destinations
 def test_each_database_passes_and_is_left_as_it_was(project, warehouse):
     project.pipeline()

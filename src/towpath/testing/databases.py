@@ -55,10 +55,10 @@ def _expect_values(found: Iterable[Sequence[Any]]) -> None:
 def _values(table: ScratchTable) -> None:
     """Numbers, dates and times arrive unchanged, and the same block reads them back as a source."""
     table.load(batch_of(_VALUES))
-    _expect_values(table.rows(", ".join(_VALUES.column_names)) or [])
+    with table.destination().session() as session:
+        session.begin()  # which settles how values are spelt
+        _expect_values(session.query(sql := f"SELECT * FROM {session.table} ORDER BY id"))
     if table.source:
-        with table.destination().session() as session:
-            sql = f"SELECT * FROM {session.table} ORDER BY id"
         with table.source.snapshot(SnapshotOptions()) as snapshot:
             batches = list(batches_of(snapshot.read(sql, table.name), table.name))
         _expect_values(list(row.values()) for batch in batches for row in batch.rows.to_pylist())
