@@ -21,7 +21,7 @@ class RecordSourceOptions(Model):
     secrets: dict[Name, BlockName] = {}
     """Keyword arguments whose values come from `secret` blocks."""
     keep_state: bool = False
-    """Go on from the saved `run.state`, and the dates already appended, even after the pipeline or the function has been edited."""
+    """Go on from the saved `run.state` and appended dates even after the pipeline or the function is edited."""
 
     @model_validator(mode="after")
     def _each_name_once(self) -> Self:
