@@ -12,8 +12,7 @@ from towpath.flows.load_files import load_from
 from towpath.flows.runtime.parameters import DEPLOYED, AsJson
 from towpath.flows.runtime.run import FLOW, Run
 from towpath.sources.base import Source
-from towpath.sources.query.snapshots import Snapshots
-from towpath.sources.query.source import QuerySource
+from towpath.sources.query.source import QuerySource, Snapshots
 from towpath.tasks.plan import plan, plan_all
 
 

@@ -12,8 +12,8 @@ from towpath.core.summary import Outcome
 from towpath.dataform.builder import Builder
 from towpath.dataform.project import Project
 from towpath.dataform.selection import Step
-from towpath.tasks.assets import making
 from towpath.tasks.common import STEP, tell
+from towpath.tasks.publish import making
 from towpath.util.retries import with_retries
 
 

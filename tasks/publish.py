@@ -1,5 +1,9 @@
 """The tasks that end a load."""
 
+from collections.abc import Iterable
+from copy import copy
+from typing import Any
+
 from prefect import task
 from prefect.assets import materialize
 
@@ -7,9 +11,9 @@ from towpath.core.identity import asset
 from towpath.core.state import Checkpoint
 from towpath.core.store import Queue
 from towpath.core.summary import Outcome
+from towpath.importers.embulk_columns import cast
 from towpath.sources.base import Source
 from towpath.sources.files.arrivals import Arrivals
-from towpath.tasks.assets import making
 from towpath.tasks.common import RETRIED, STEP
 from towpath.writing.destination import Writer
 
@@ -31,3 +35,10 @@ def publish(source: Source, writer: Writer, checkpoint: Checkpoint) -> Outcome:
 def acknowledge(queue: Queue, arrivals: Arrivals) -> None:
     """Delete the messages whose files are all published."""
     queue.delete(arrivals.finished)
+
+
+def making[T: Task[Any, Any]](task: T, made: str, sources: Iterable[str]) -> T:
+    """Tell Prefect which asset a task makes. It is a copy, since `with_options` would read its source again."""
+    twin: Any = copy(task)
+    twin.assets, twin.asset_deps = [Asset(key=made)], [Asset(key=key) for key in sources if key != made]
+    return cast(T, twin)

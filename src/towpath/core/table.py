@@ -46,7 +46,6 @@ class Table:
     columns: Sequence[TableColumn]
     has_rows: bool
     referenced_by: Sequence[ForeignKey] = ()
-    has_triggers: bool = False  # or rules, either of which can keep a statement from doing what it says
 
 
 def schema_of(columns: Iterable[TableColumn]) -> pa.Schema:

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ lazy from towpath.formats.parquet_reader import ParquetReader
 lazy from towpath.formats.xlsx_reader import XlsxReader
 
 _SAMPLE_BYTES = 2**19
+type _Chunk = tuple[_File, pa.RecordBatch, Numbers, Sequence[str]]  # rows, their origins, and the undeclared columns
 
 
 def _reader(path: Path, reading: Reading) -> Reader:
@@ -66,18 +68,6 @@ class _File:
         return Place(f"{self.name}, {self.reader.place(line, row.field if row else None)}", self.name, line)
 
 
-@dataclass
-class _Pile:
-    """Rows on their way to being a batch."""
-
-    room: int
-    batches: list[pa.RecordBatch] = field(default_factory=list)
-    origins: list[Numbers] = field(default_factory=list)
-    ignored: dict[str, None] = field(default_factory=dict)
-    keys: dict[str, None] = field(default_factory=dict)
-    size: int = 0
-
-
 class Parser:
     """Reads one run's bundles, one after another. Origins and the allowance of bad rows run through them all."""
 
@@ -115,8 +105,8 @@ class Parser:
             raise DataError(f"{worst.rejects[0]} {reason}", file=worst.name)
 
     def _batches(self, files: list[_File]) -> Generator[Batch]:
-        pile = _Pile(next(self._sizes))
-        names = dict.fromkeys(file.name for file in files)
+        chunks: list[_Chunk] = []
+        size, room = 0, next(self._sizes)
         notes: dict[str, list[str]] = {}
         for file, rows in self._stretches(files):
             if not self._files or file is not self._files[-1]:
@@ -127,27 +117,24 @@ class Parser:
                 for note in self._finish_file(file):
                     notes.setdefault(note, []).append(file.name)
                 continue
-            if self._sample and pile.size >= _SAMPLE_BYTES:
-                yield self._batch(pile, list(_rejects(file)))
+            if self._sample and size >= _SAMPLE_BYTES:
+                yield self._batch(chunks, files, list(_rejects(file)))
                 return
             self._count_bad(file, rows.bad)
             file.good += len(rows.records)
-            if (batch := rows.batch()).num_columns:
-                if pile.batches and (pile.size >= pile.room or batch.schema != pile.batches[0].schema):
-                    yield self._batch(pile)
-                    pile = _Pile(next(self._sizes))
-                pile.batches.append(batch)
-                pile.origins.append(rows.records + self._next_origin)
-                pile.ignored |= dict.fromkeys([*rows.layout.ignored, *rows.ignored])
-                pile.keys[file.name] = None
-                pile.size += batch.get_total_buffer_size()
+            if (values := rows.batch()).num_columns:
+                if chunks and (size >= room or values.schema != chunks[0][1].schema):
+                    yield self._batch(chunks, files)
+                    chunks, size, room = [], 0, next(self._sizes)
+                chunks.append((file, values, rows.records + self._next_origin, (*rows.layout.ignored, *rows.ignored)))
+                size += values.get_total_buffer_size()
             self._next_origin += rows.span
-        rejects = [reject for file in files for reject in file.rejects]
         for file in files:
             if error := file.changed():
                 raise error
-        pile.keys = pile.keys or names
-        yield self._batch(pile, rejects, [f"{listed(keys, 3)}: {note}" for note, keys in notes.items()], last=True)
+        batch = self._batch(chunks, files, [reject for file in files for reject in file.rejects])
+        batch.notes, batch.last = [f"{listed(keys, 3)}: {note}" for note, keys in notes.items()], True
+        yield batch
 
     def _stretches(self, files: list[_File]) -> Iterator[tuple[_File, Rows | None]]:
         """Each file's stretches, and then None. Those that could be its last wait, since they may hold totals."""
@@ -205,28 +192,21 @@ class Parser:
                     else "To load the rest and keep such rows aside, set `format.max_bad_rows`.",
                 )
 
-    def _batch(
-        self, pile: _Pile, rejects: Sequence[Reject] = (), notes: Sequence[str] = (), last: bool = False
-    ) -> Batch:
-        if pile.batches:
-            rows = pa.Table.from_batches(pile.batches)
+    def _batch(self, chunks: list[_Chunk], bundle: list[_File], rejects: Sequence[Reject] = ()) -> Batch:
+        files, values, origins, ignored = zip(*chunks, strict=True) if chunks else (bundle, (), (), ())
+        if values:
+            rows = pa.Table.from_batches(values)
         else:
             fields = self._reading.by_position(0).fields if self._reading.columns else ()
             rows = pa.schema([(each.name, each.type) for each in fields]).empty_table()
-        origins = np.concatenate([np.empty(0, np.int64), *pile.origins])
-        locate = partial(self._locate, list(pile.keys))
-        read = len(rows) + len(rejects)
-        return Batch(
-            rows, origins, locate, read=read, rejects=rejects, ignored=list(pile.ignored), notes=notes, last=last
-        )
+        names = list(dict.fromkeys(each.name for each in (*files[:1], *files[-1:])))
+        locate = partial(self._locate, Place(" to ".join(names), names[0]) if names else Place("The source"))
+        numbers, left_out = np.concatenate([np.empty(0, np.int64), *origins]), list(dict.fromkeys(chain(*ignored)))
+        return Batch(rows, numbers, locate, read=len(rows) + len(rejects), rejects=rejects, ignored=left_out)
 
-    def _locate(self, keys: list[str], origin: int | None) -> Place:
+    def _locate(self, whole: Place, origin: int | None) -> Place:
         if origin is None:
-            return (
-                Place(keys[0] if len(keys) == 1 else f"{keys[0]} to {keys[-1]}", keys[0])
-                if keys
-                else Place("The source")
-            )
+            return whole
         file = self._files[bisect_right(self._files, origin, key=lambda each: each.first) - 1]
         return file.place(file.reader.lines([origin - file.first])[0])
 

@@ -4,8 +4,8 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +78,10 @@ class DuckDbSession(Session):
         self._connection = connection
         self._label = name
         self.doing = f"Loading {name}"
-        self._insert: _Insert | None = None
+        # One INSERT stays open across batches. One for each would leave row groups half full and cores idle.
+        self._insert: Future[None] | None = None
+        self._inserting: tuple[str, pa.Schema] | None = None
+        self._batches: Channel[pa.Table] = Channel()
         # Named in full, because raw.t is ambiguous in a file called raw.duckdb.
         self._catalog = str(self.query("SELECT current_database()")[0][0])
         super().__init__(DuckDb.dialect, *name.split("."))
@@ -146,44 +149,30 @@ class DuckDbSession(Session):
 
     def write(self, table: str, rows: pa.Table) -> None:
         rows = plain_table(rows)
-        if self._insert and (self._insert.table, self._insert.schema) != (table, rows.schema):
+        if self._inserting != (table, rows.schema):
             self.flush()
-        self._insert = self._insert or _Insert(self._connection, table, rows.schema)
-        if not self._insert.batches.put(rows):
+            self._inserting, self._batches = (table, rows.schema), Channel()
+            self._insert = (thread := ThreadPoolExecutor(1)).submit(self._run_insert, table, rows.schema)
+            thread.shutdown(wait=False)
+        if not self._batches.put(rows):
             self.flush()
             raise DataError(f"Loading {self._label} stopped early.")
 
+    def _run_insert(self, table: str, schema: pa.Schema) -> None:
+        with closing(self._batches) as batches:
+            self._connection.register("towpath_rows", pa.RecordBatchReader.from_batches(schema, _row_groups(batches)))
+            self._connection.execute(f"INSERT INTO {table} BY NAME SELECT * FROM towpath_rows").fetchall()
+
     def flush(self) -> None:
         if insert := self._insert:
-            self._insert = None
-            insert.batches.close()
+            self._insert = self._inserting = None
+            self._batches.close()
             with duckdb_errors(self.doing):
-                insert.done.result()
+                insert.result()
 
     def close(self) -> None:
-        if self._insert:
-            self._insert.batches.close()
-            self._insert.done.exception()
-
-
-class _Insert:
-    """One INSERT that stays open across batches. An INSERT for each would leave row groups half full and cores idle."""
-
-    def __init__(self, connection: Any, table: str, schema: pa.Schema) -> None:
-        self.table, self.schema = table, schema
-        self.batches: Channel[pa.Table] = Channel()
-        thread = ThreadPoolExecutor(1)
-        self.done = thread.submit(self._run, connection)
-        thread.shutdown(wait=False)
-
-    def _run(self, connection: Any) -> None:
-        try:
-            connection.register(
-                "towpath_rows", pa.RecordBatchReader.from_batches(self.schema, _row_groups(self.batches))
-            )
-            connection.execute(f"INSERT INTO {self.table} BY NAME SELECT * FROM towpath_rows").fetchall()
-        finally:
-            self.batches.close()
+        with suppress(Exception):  # Nothing has been committed, and the cause is on its way already.
+            self.flush()
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:

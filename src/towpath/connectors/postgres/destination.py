@@ -3,13 +3,12 @@
 import hashlib
 import logging
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import psycopg
 import pyarrow as pa
 from psycopg.pq import TransactionStatus
@@ -18,16 +17,16 @@ from towpath.config.destinations import STATE_SCHEMA
 from towpath.connectors.postgres.copy import copy_data
 from towpath.connectors.postgres.libpq_session import LibpqSession
 from towpath.connectors.postgres.login import POLICY_REMEDY, PostgresLogin
-from towpath.connectors.postgres.text import respelt
+from towpath.connectors.postgres.text import respelt, rounded
 from towpath.connectors.postgres.triggers import TriggerGuard
-from towpath.connectors.postgres.types import arrow_type, holds, size_rule, sql_type, unsized
+from towpath.connectors.postgres.types import arrow_type, holds, size_rule, sql_type
 from towpath.connectors.postgres.wire import drain
 from towpath.core.database import Database, Target
 from towpath.core.dialect import Dialect
 from towpath.core.session import Guard
 from towpath.core.table import ForeignKey, Table, TableColumn
 from towpath.errors import DataError
-from towpath.values.arrays import Numbers, plain
+from towpath.values.arrays import Numbers
 from towpath.values.sql import literal
 from towpath.values.types import is_native, native
 
@@ -112,25 +111,15 @@ class Postgres(Database):
 
 class PostgresSession(LibpqSession):
     def _column(self, name: str, spelt: str, sized: bool = False) -> TableColumn:
+        def ask(find: Callable[..., Numbers], texts: pa.Array) -> Numbers:
+            with self._login.errors(self._doing):
+                return find(self._connection, spelt, texts)
+
         type, misfits = arrow_type(spelt), size_rule(spelt)
         if is_native(type) and not misfits and (sized or spelt in ("money", "real[]")):
-            misfits = partial(self._rounded, spelt)
+            misfits = partial(ask, rounded)
         column = TableColumn(name, type, own=native("postgres", spelt), holds=partial(holds, spelt), misfits=misfits)
-        return replace(column, respelt=partial(self._respelt, spelt)) if is_native(type) else column
-
-    def _respelt(self, spelt: str, texts: pa.Array) -> Numbers:
-        with self._login.errors(self._doing):
-            return respelt(self._connection, spelt, texts)
-
-    def _rounded(self, spelt: str, values: pa.Array) -> Numbers:
-        """For the types that only the server can read: it says which values it would change."""
-        name = "interval" if spelt.startswith("interval") else unsized(spelt).removesuffix("[]")
-        wide = {"money": "numeric", "real": "text::float8", "character": "bpchar", "bit": "varbit"}.get(name, name)
-        wide += "[]" * spelt.endswith("[]")
-        given = "unnest(%s::text[]) WITH ORDINALITY AS u(v, place)"
-        sql = f"SELECT place - 1 FROM {given} WHERE v::{spelt}::{wide} <> v::{wide}"
-        with self._login.errors(self._doing):
-            return np.array([at for (at,) in self._connection.execute(sql.encode(), [plain(values).to_pylist()])])
+        return replace(column, respelt=partial(ask, respelt)) if is_native(type) else column
 
     def _columns(self, table: int) -> list[TableColumn]:
         return [
@@ -149,16 +138,18 @@ class PostgresSession(LibpqSession):
     def describe(self) -> Table | None:
         if not (table := super().describe()):
             return None
-        ((has_policy, has_triggers),) = self.query(_INTERFERENCE.format(f"{self.sql.literal(self.table)}::regclass"))
+        ((has_policy, self._has_triggers),) = self.query(
+            _INTERFERENCE.format(f"{self.sql.literal(self.table)}::regclass")
+        )
         if has_policy:
             raise DataError(
                 f"{self._target.name} has a row-level security policy, which could keep rows from being replaced, "
                 f"merged or checked. {POLICY_REMEDY}"
             )
-        return replace(table, has_triggers=has_triggers)
+        return table
 
     def guard(self, table: Table) -> Guard:
-        return TriggerGuard(self, self._target, table) if table.has_triggers else Guard()
+        return TriggerGuard(self, self._target, table) if self._has_triggers else Guard()
 
     def _references(self, table: int) -> list[ForeignKey]:
         return [ForeignKey(name, name, *rest) for name, *rest in self.query(_REFERENCES.format(table))]

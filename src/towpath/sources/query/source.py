@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,14 +12,13 @@ from towpath.config.filters import examines
 from towpath.core.batch import Batch
 from towpath.core.connector import Adapters
 from towpath.core.identity import asset
-from towpath.core.snapshot import Snapshot
+from towpath.core.snapshot import Snapshot, SnapshotOptions, SqlSource
 from towpath.core.state import Checkpoint, Plan, RunInfo, Unordered
 from towpath.errors import StalePlanError
 from towpath.filters.lineage import Derivation, derivation_of
 from towpath.sources.inputs import Query
 from towpath.sources.query.cursor import Cursor, CursorPlan
 from towpath.sources.query.rows import batches_of
-from towpath.sources.query.snapshots import Snapshots
 from towpath.sources.query.statements import one_select, tables_in
 from towpath.sources.whole import WholeSource
 from towpath.values.names import fold
@@ -28,6 +27,30 @@ from towpath.writing.destination import Writer
 lazy from towpath.sources.query.query_tree import QueryTree
 
 _COPY_OR_HASH = re.compile(r'(\w+|"[^"]+")|(md5|sha1|sha256) ?\( ?(\w+|"[^"]+") ?\)', re.IGNORECASE)
+
+
+class Snapshots(ExitStack):
+    """The snapshot that all the tables of a run are read from. It is taken when first needed, and kept until `close`."""
+
+    def __init__(self, pipeline: CopyQuery) -> None:
+        super().__init__()
+        source = pipeline.source
+        self._options = SnapshotOptions(pipeline.timezone, source.row_security == "accept", bool(source.cursor))
+        self._current: list[Snapshot] = []
+
+    def of(self, source: SqlSource) -> Snapshot:
+        if not self._current:
+            self._current.append(self.enter_context(source.snapshot(self._options)))
+            self.callback(self._current.clear)
+        return self._current[0]
+
+    @contextmanager
+    def closed_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
 
 
 class QuerySource(WholeSource):
