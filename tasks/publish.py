@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
-from prefect import task
-from prefect.assets import materialize
+from prefect import Task, task
+from prefect.assets import Asset, materialize
 
 from towpath.core.identity import asset
 from towpath.core.state import Checkpoint
 from towpath.core.store import Queue
 from towpath.core.summary import Outcome
-from towpath.importers.embulk_columns import cast
 from towpath.sources.base import Source
 from towpath.sources.files.arrivals import Arrivals
 from towpath.tasks.common import RETRIED, STEP

@@ -30,7 +30,7 @@ _COPY_OR_HASH = re.compile(r'(\w+|"[^"]+")|(md5|sha1|sha256) ?\( ?(\w+|"[^"]+") 
 
 
 class Snapshots(ExitStack):
-    """The snapshot that all the tables of a run are read from. It is taken when first needed, and kept until `close`."""
+    """The snapshot that all the tables of a run are read from. It is taken when needed, and kept until `close`."""
 
     def __init__(self, pipeline: CopyQuery) -> None:
         super().__init__()
