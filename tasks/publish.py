@@ -1,7 +1,11 @@
 """The tasks that end a load."""
 
-from prefect import task
-from prefect.assets import materialize
+from collections.abc import Iterable
+from copy import copy
+from typing import Any, cast
+
+from prefect import Task, task
+from prefect.assets import Asset, materialize
 
 from towpath.core.identity import asset
 from towpath.core.state import Checkpoint
@@ -9,7 +13,6 @@ from towpath.core.store import Queue
 from towpath.core.summary import Outcome
 from towpath.sources.base import Source
 from towpath.sources.files.arrivals import Arrivals
-from towpath.tasks.assets import making
 from towpath.tasks.common import RETRIED, STEP
 from towpath.writing.destination import Writer
 
@@ -31,3 +34,10 @@ def publish(source: Source, writer: Writer, checkpoint: Checkpoint) -> Outcome:
 def acknowledge(queue: Queue, arrivals: Arrivals) -> None:
     """Delete the messages whose files are all published."""
     queue.delete(arrivals.finished)
+
+
+def making[T: Task[Any, Any]](task: T, made: str, sources: Iterable[str]) -> T:
+    """Tell Prefect which asset a task makes. It is a copy, since `with_options` would read its source again."""
+    twin: Any = copy(task)
+    twin.assets, twin.asset_deps = [Asset(key=made)], [Asset(key=key) for key in sources if key != made]
+    return cast(T, twin)
