@@ -7,9 +7,8 @@ from functools import partial
 
 from prefect import flow
 
-from towpath.config.route_files import RouteFiles
-from towpath.config.routing import Router
-from towpath.config.spans import span
+from towpath.config.base import span
+from towpath.config.route_files import RouteFiles, Router
 from towpath.core.store import matching
 from towpath.core.summary import Summary
 from towpath.errors import DataError

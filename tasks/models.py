@@ -10,7 +10,7 @@ from towpath.config.build_models import BuildModels
 from towpath.core.identity import asset
 from towpath.core.summary import Outcome
 from towpath.dataform.builder import Builder
-from towpath.dataform.project import Project
+from towpath.dataform.compiling import Project
 from towpath.dataform.selection import Step
 from towpath.tasks.assets import making
 from towpath.tasks.common import STEP, tell

@@ -11,7 +11,7 @@ from towpath.cli import samples
 from towpath.config.build_models import BuildModels
 from towpath.connectors.duckdb.destination import DuckDb
 from towpath.core.state import RunInfo
-from towpath.dataform.project import Project
+from towpath.dataform.compiling import Project
 from towpath.errors import DataError
 
 BOTH = pytest.mark.destinations("duckdb", "bigquery")

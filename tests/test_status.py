@@ -10,7 +10,7 @@ import pytest
 from support.aws import Uploads
 from support.project import ID_AND_TEXT
 from support.web import PrefectApi, answering, forward_to_prefect
-from towpath.config.tags import TRIAL, pipeline_tag
+from towpath.config.deployments import TRIAL, pipeline_tag
 from towpath.core.summary import COUNTS
 
 START = dt.datetime(2026, 1, 5, tzinfo=dt.UTC)

@@ -12,8 +12,8 @@ from prefect.context import FlowRunContext
 
 from towpath.blocks.resolve import adapter
 from towpath.config.automations import TRIAL_PREFIX
+from towpath.config.base import span
 from towpath.config.files import AnyPipeline
-from towpath.config.spans import span
 from towpath.core.connector import Adapters
 from towpath.core.state import RunInfo
 from towpath.core.summary import Failure, Outcome, RunFailedError, RunTimedOutError, Summary, totals

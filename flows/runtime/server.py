@@ -15,7 +15,7 @@ from prefect.states import Cancelled
 from prefect.variables import Variable
 
 from towpath.blocks.api_errors import prefect_errors
-from towpath.config.tags import TRIAL
+from towpath.config.deployments import TRIAL
 
 _PAGE = 200
 

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from towpath.blocks.lookup import blocks_path
 from towpath.config.automations import TRIAL_PREFIX
+from towpath.config.deployments import TRIAL, pipeline_tag
 from towpath.config.files import FLOWS
 from towpath.config.pipelines import DEPLOYMENT_KEYS
-from towpath.config.tags import TRIAL, pipeline_tag
 from towpath.core.identity import digest
 from towpath.errors import TowpathError
 from towpath.flows.runtime import server

@@ -18,8 +18,8 @@ from prefect.states import Crashed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.timeout import timeout
 
+from towpath.config.base import span
 from towpath.config.deployments import SHARD_FLOW
-from towpath.config.spans import span
 from towpath.flows.runtime.hooks import tell_of_failure
 from towpath.util import stopping
 from towpath.util.exit_hooks import run_exit_hooks

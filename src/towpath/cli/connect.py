@@ -13,7 +13,7 @@ from towpath.core.state import RunInfo
 from towpath.filters.steps import Filters
 from towpath.writing.factory import ANY, destinations_of
 from towpath.writing.permission_check import check_permissions
-lazy from towpath.dataform.project import Project
+lazy from towpath.dataform.compiling import Project
 
 
 def connect(pipeline: AnyPipeline) -> None:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from towpath.cli import samples, sync
-from towpath.config.schema import pipeline_schema
+from towpath.cli.schema import pipeline_schema
 from towpath.errors import ConfigError, DataError, listed
 
 _EXAMPLES = ["customers.yaml", "marts.yaml", "models/**/*.*", "kubernetes/*"]

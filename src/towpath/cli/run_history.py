@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from towpath.config.deployments import TRIAL, pipeline_tag
 from towpath.config.files import AnyPipeline
-from towpath.config.tags import TRIAL, pipeline_tag
 
 Json = dict[str, Any]
 _BEGUN = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLING", "CANCELLED"]

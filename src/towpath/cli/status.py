@@ -10,8 +10,8 @@ from cronsim import CronSim
 from towpath.cli.prefect_api import prefect_client
 from towpath.cli.run_history import Json, RunHistory, started
 from towpath.cli.show import show_notes, show_table
+from towpath.config.deployments import TRIAL
 from towpath.config.files import AnyPipeline, chosen_files, read_pipeline
-from towpath.config.tags import TRIAL
 from towpath.core.summary import COUNTS
 from towpath.errors import TowpathError, counted
 lazy from towpath.blocks import resolve

@@ -1,5 +1,7 @@
 """What all pipeline models share: strictness about keys, common field types, and readable errors."""
 
+import datetime as dt
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo, available_timezones
@@ -24,6 +26,9 @@ class Model(BaseModel):
                 if key not in keys and key not in cls.model_fields:
                     raise ValueError(f"unknown key `{key}`. {nearest(str(key), keys)}")
         return given
+
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
 def checked_by(check: Callable[[str], object]) -> AfterValidator:
@@ -59,12 +64,20 @@ def _inside_a_store(path: str) -> str:
     return path.removeprefix("./").lstrip("/")
 
 
+def span(text: str) -> dt.timedelta:
+    """Parse a length of time, such as 10m."""
+    if not (found := re.fullmatch(r"(\d{1,5}) ?([smhd])", text)):
+        raise ValueError(f"`{text}` is refused: write a length of time such as 30s, 10m, 2h or 1d")
+    return dt.timedelta(**{_UNITS[found[2]]: int(found[1])})
+
+
 OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Name], OneOrMore]
 BlockName = Annotated[str, AfterValidator(_block_name)]
 Timezone = Annotated[str, AfterValidator(_timezone)]
 StorePath = Annotated[str, AfterValidator(_inside_a_store)]
+Span = Annotated[str, checked_by(span)]
 Sql = Annotated[str, checked_by(Expression)]
 
 

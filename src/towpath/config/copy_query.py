@@ -4,10 +4,9 @@ from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from towpath.config.base import BlockName, Model, Name, Names
+from towpath.config.base import BlockName, Model, Name, Names, span
 from towpath.config.destinations import table_name
 from towpath.config.pipelines import Pipeline, Steps
-from towpath.config.spans import span
 from towpath.config.templates import placeholders
 from towpath.values.names import repeated
 

@@ -1,4 +1,4 @@
-"""Turn a pipeline into entries of prefect.yaml."""
+"""Turn a pipeline into entries of prefect.yaml, and name the tags and events that identify its runs."""
 
 from typing import Any
 
@@ -9,6 +9,11 @@ TAG = "towpath"  # the automations recognise our runs by this
 PUBLISHED = "towpath.pipeline.published"
 STARTING_SECONDS = 900  # how long a pod may take to start; its run keeps its concurrency slot for longer
 SHARD_FLOW = "stage-shard"
+TRIAL = "trial"  # the tag of a trial run
+
+
+def pipeline_tag(name: str) -> str:
+    return f"pipeline:{name}"
 
 
 def alert_tag(block: str) -> str:

@@ -5,10 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from towpath.config.base import BlockName, Model, Name, StorePath
+from towpath.config.base import BlockName, Model, Name, Span, StorePath
 from towpath.config.pipelines import Pipeline, Steps
 from towpath.config.reading import Column, Format
-from towpath.config.spans import Span
 from towpath.config.templates import only_known, placeholders
 
 

@@ -9,11 +9,10 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
-from towpath.config.base import BlockName, Model, Name, Names, Timezone
+from towpath.config.base import BlockName, Model, Name, Names, Span, Timezone
 from towpath.config.destinations import Checks, DestinationOptions
 from towpath.config.filters import Filter, columns_after
 from towpath.config.reading import Column, Format
-from towpath.config.spans import Span
 from towpath.config.templates import only_known
 from towpath.values.names import repeated
 from towpath.values.sql import DATE_PARAMETER

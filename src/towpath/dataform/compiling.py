@@ -1,5 +1,6 @@
 """Compile a project's folder into Dataform's graph of actions."""
 
+import datetime as dt
 import json
 import os
 import re
@@ -10,10 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from towpath.dataform.actions import reachable
+from towpath.config.build_models import BuildModels
+from towpath.config.templates import dated
+from towpath.dataform.actions import actions_of, reachable
 from towpath.dataform.packages import installed, manifest, wanted_by
 from towpath.dataform.protos import ROOT, compile_requests
 from towpath.dataform.scripts import without_slash_comments
+from towpath.dataform.selection import steps_of
 from towpath.errors import ConfigError
 
 MOST_SECONDS = 60
@@ -100,3 +104,14 @@ def _in_sandbox(given: dict[str, Any], project: Path) -> dict[str, Any]:
     if "fault" in reply:
         raise ConfigError(f"{project}: {reply['fault'].replace(ROOT + '/', '')}")
     return dict(reply["graph"])
+
+
+class Project:
+    """A pipeline's Dataform project, compiled and put in order."""
+
+    def __init__(self, pipeline: BuildModels, date: dt.date) -> None:
+        variables = {name: dated(value, date) for name, value in pipeline.vars.items()}
+        compiled = compile_project(Path(pipeline.project), variables, pipeline.core_version)
+        self.warnings = compiled.warnings
+        self.steps = steps_of(actions_of(compiled.graph), pipeline.select)
+        self.location = compiled.graph.get("projectConfig", {}).get("defaultLocation")

@@ -9,20 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
+from towpath.connectors.bigquery import model_options
 from towpath.connectors.bigquery.destination import BigQuery, BigQuerySession
-from towpath.connectors.bigquery.model_layout import field_names, has_layout_of, layout
-from towpath.connectors.bigquery.model_options import (
-    DEFINITION,
-    describe,
-    lengthen_partition_expiry,
-    options,
-    reset_options,
-)
+from towpath.connectors.bigquery.model_options import field_names, has_layout_of, layout
 from towpath.connectors.bigquery.types import quote
 from towpath.core.state import RunInfo
 from towpath.dataform.actions import Action
-from towpath.dataform.assertions import checks_of
-from towpath.dataform.builder import Builder
+from towpath.dataform.builder import Builder, checks_of
 from towpath.dataform.builds import STAGE, Build
 from towpath.dataform.scripts import changes_rows_of, lasts_a_session, mentions, renamed, statements
 from towpath.dataform.selection import Step
@@ -52,7 +45,7 @@ class BigQueryBuilder(Builder):
             for sql in operation.given.get("queries", []):
                 _run(session, statements([sql]))
             if operation.given.get("hasOutput"):
-                describe(session, operation)
+                model_options.describe(session, operation)
 
     def _assert(self, assertion: Action) -> None:
         with self._session(assertion) as session:
@@ -161,9 +154,9 @@ class _Work:
         try:
             _run(session, [f"ALTER TABLE {model.sql} DROP COLUMN {quote(name)}" for name in self._dropped])
             if not self._build.is_incremental and (model.kind != "view" or model.given.get("materialized")):
-                reset_options(session, model)
+                model_options.reset_options(session, model)
             _run(session, self._last)
-            describe(session, model)
+            model_options.describe(session, model)
             for assertion in self._gate:
                 _make_view(session, assertion)
         except (DataError, TransientError) as error:
@@ -230,7 +223,7 @@ class _Work:
             and not mentions(model.sql, query)
             and not self._old.require_partition_filter
         ):
-            lengthen_partition_expiry(session, model, self._old)
+            model_options.lengthen_partition_expiry(session, model, self._old)
             self._begin(self._before)
             session.execute(session.sql.delete_all(model.sql))
             session.execute(f"INSERT INTO {model.sql} {query}")
@@ -276,21 +269,21 @@ class _Work:
             self._check(aside)
             session.commit()
         kind = "MATERIALIZED VIEW" if model.given.get("materialized") else "VIEW"
-        statement = f"CREATE OR REPLACE {kind} {model.sql} {layout(model)} {options(model)} AS {query}"
+        statement = f"CREATE OR REPLACE {kind} {model.sql} {layout(model)} {model_options.options(model)} AS {query}"
         digest = hashlib.sha256(statement.encode()).hexdigest()[:32]
         if kind == "VIEW" or not self._is_up_to_date(digest):
             self._make_way(can_be_replaced=bool(self._old and self._old.table_type == kind.replace(" ", "_")))
             session.jobs.query(statement)
             if kind != "VIEW":
                 made = session.get("table", session.table)
-                made.labels = {DEFINITION: digest}
+                made.labels = {model_options.DEFINITION: digest}
                 session.update(made, ["labels"])
         self._begin([])
         return "0"
 
     def _is_up_to_date(self, digest: str) -> bool:
         """A materialized view stops working once a table that it reads is replaced. A dry run names those for free."""
-        if not self._old or self._old.labels.get(DEFINITION) != digest:
+        if not self._old or self._old.labels.get(model_options.DEFINITION) != digest:
             return False
         names = self._session.jobs.query(self._build.query, dry_run=True).referenced_tables
         bases = [self._session.get("table", str(name)) for name in names]

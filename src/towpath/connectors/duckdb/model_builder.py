@@ -8,8 +8,7 @@ from towpath.connectors.duckdb.destination import DuckDb, DuckDbSession
 from towpath.core.session import Refusal
 from towpath.core.state import RunInfo
 from towpath.dataform.actions import Action
-from towpath.dataform.assertions import checks_of
-from towpath.dataform.builder import Builder
+from towpath.dataform.builder import Builder, checks_of
 from towpath.dataform.builds import STAGE, Build
 from towpath.dataform.selection import Step
 from towpath.dataform.translation import Translator

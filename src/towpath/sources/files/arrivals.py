@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from towpath.config.routing import RouteMatch, Router
+from towpath.config.route_files import RouteMatch, Router
 from towpath.core.globs import selector
 from towpath.core.store import Message, Queue, Store, StoredObject
 from towpath.errors import DataError, TowpathError

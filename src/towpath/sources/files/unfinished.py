@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from towpath.config.spans import span
+from towpath.config.base import span
 from towpath.core.state import Loaded
 from towpath.core.store import Store, StoredObject
 from towpath.errors import DataError, listed

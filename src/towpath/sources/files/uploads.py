@@ -7,8 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from towpath.config.route_files import RouteFiles
-from towpath.config.routing import RouteMatch, Router
+from towpath.config.route_files import RouteFiles, RouteMatch, Router
 from towpath.core.batch import Batch
 from towpath.core.connector import Adapters
 from towpath.core.state import LoadState, Plan, RunInfo

@@ -13,8 +13,8 @@ from zoneinfo import ZoneInfo
 import msgspec
 import pyarrow as pa
 
+from towpath.config.base import span
 from towpath.config.copy_query import QuerySourceOptions
-from towpath.config.spans import span
 from towpath.core.identity import digest
 from towpath.core.snapshot import Bound, Snapshot
 from towpath.core.transactions import OpenTransactions
