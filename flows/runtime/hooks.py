@@ -19,7 +19,7 @@ from towpath.config.files import FLOWS
 from towpath.core.summary import Failure, Summary
 from towpath.errors import TowpathError, counted
 from towpath.flows.runtime import server
-from towpath.flows.runtime.slack import Alert, send
+from towpath.flows.runtime.slack import send
 from towpath.flows.runtime.slack_thread import SlackThread
 from towpath.flows.runtime.standing import Standing, given_pipeline, standing_of
 
@@ -35,7 +35,7 @@ class _Teller:
 
     def tell(self, title: str, cause: str, effect: str = "", news: News = "bad") -> None:
         title = f"{self.standing.name} {title}{f' in a {self.standing.kind} run' if self.standing.trial else ''}"
-        send(resolve.slack(self.block), Alert(title, cause, effect, server.link_to(self._flow_run), news))
+        send(resolve.slack(self.block), title, cause, effect, server.link_to(self._flow_run), news)
 
     def mark_handled(self, failed_run: str) -> None:
         """Without this event, the server tells Slack of that run's failure."""

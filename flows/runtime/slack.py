@@ -2,27 +2,18 @@
 
 import html
 import time
-from dataclasses import dataclass
 from typing import Any
 
 from towpath.config.automations import LIGHTS, News
 from towpath.errors import DataError, TransientError
+from towpath.util.retries import RetryAfterError, call_with_retries, is_outage
 
-TRIES = 3
+BACK_OFF_SECONDS = (1, 2)
 _SECTION_CHARACTERS = 3_000
 
 
-@dataclass(frozen=True)
-class Alert:
-    title: str
-    cause: str
-    effect: str
-    link: str | None
-    news: News = "bad"
-
-
 def _escaped(text: str) -> str:
-    """Or a file called <!channel> would ping everyone."""
+    """Escape the text, since a file called <!channel> would ping everyone, and cut it to fit a section."""
     escaped = html.escape(text, quote=False)
     if len(escaped) <= _SECTION_CHARACTERS:
         return escaped
@@ -30,30 +21,30 @@ def _escaped(text: str) -> str:
     return (cut[: cut.rfind("&")] if "&" in cut[-4:] else cut) + "…"
 
 
-def send(webhook: Any, alert: Alert) -> None:
+def send(webhook: Any, title: str, cause: str, effect: str, link: str | None, news: News) -> None:
     blocks = [
         {"type": "section", "text": {"type": "plain_text", "text": _escaped(text), "emoji": False}}
-        for text in filter(None, [f"{LIGHTS[alert.news]} {alert.title}", alert.cause, alert.effect])
+        for text in filter(None, [f"{LIGHTS[news]} {title}", cause, effect])
     ]
-    if alert.link:
-        blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": f"<{_escaped(alert.link)}|Open the run>"}})
+    if link:
+        blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": f"<{_escaped(link)}|Open the run>"}})
     webhook.timeout = 10
     webhook.logger.disabled = True  # it logs the URL, which is the secret
     webhook.retry_handlers = []
-    for attempt in range(1, TRIES + 1):
-        wait = float(attempt)
-        try:
-            reply = webhook.send(text=_escaped(alert.title), blocks=blocks)
-        except OSError as error:
-            problem = type(error).__name__
-        else:
-            if reply.status_code == 200:
-                return
-            problem = f"{reply.status_code} {reply.body[:60]}"
-            if reply.status_code != 429 and reply.status_code < 500:
-                raise DataError(f"Slack refused the message: {problem}. Check the webhook's URL.")
-            asked = str({key.lower(): value for key, value in reply.headers.items()}.get("retry-after", ""))
-            wait = min(int(asked), 30) if asked.isdigit() else wait
-        if attempt < TRIES:
-            time.sleep(wait)
-    raise TransientError(f"Slack could not be reached: {problem}.")
+    # A run that is being stopped must still tell Slack, so a stop does not end these pauses.
+    call_with_retries(lambda: _post(webhook, _escaped(title), blocks), BACK_OFF_SECONDS, is_outage, sleep=time.sleep)
+
+
+def _post(webhook: Any, text: str, blocks: list[dict[str, Any]]) -> None:
+    try:
+        reply = webhook.send(text=text, blocks=blocks)
+    except OSError as error:
+        raise TransientError(f"Slack could not be reached: {type(error).__name__}.") from None
+    if reply.status_code == 200:
+        return
+    problem = f"{reply.status_code} {reply.body[:60]}"
+    if reply.status_code != 429 and reply.status_code < 500:
+        raise DataError(f"Slack refused the message: {problem}. Check the webhook's URL.")
+    message = f"Slack could not be reached: {problem}."
+    asked = str({key.lower(): value for key, value in reply.headers.items()}.get("retry-after", ""))
+    raise RetryAfterError(message, min(int(asked), 30)) if asked.isdigit() else TransientError(message)

@@ -14,18 +14,33 @@ MOST_PLANS = 10
 _log = logging.getLogger("towpath")
 
 
+class RetryAfterError(TransientError):
+    """The server has said how long to wait, which takes the place of the usual delay."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
 def call_with_retries[T](
     call: Callable[[], T],
     delays: Sequence[float],
     may_retry: Callable[[BaseException], bool],
     before_sleep: Callable[[RetryCallState], None] | None = None,
+    sleep: Callable[[float], None] = stopping.sleep,
 ) -> T:
-    """Retry once after each delay, in seconds, and then raise the last error. Stopping the run ends a pause at once."""
+    """Retry once after each delay, in seconds, and then raise the last error. By default a stop ends a pause at once."""
+
+    def delay(state: RetryCallState) -> float:
+        if state.outcome and isinstance(error := state.outcome.exception(), RetryAfterError):
+            return error.seconds
+        return [*delays, 0][state.attempt_number - 1]  # tenacity also asks after the last attempt
+
     return Retrying(
         retry=retry_if_exception(may_retry),
         stop=stop_after_attempt(len(delays) + 1),
-        wait=lambda state: [*delays, 0][state.attempt_number - 1],  # tenacity also asks after the last attempt
-        sleep=stopping.sleep,
+        wait=delay,
+        sleep=sleep,
         before_sleep=before_sleep,
         reraise=True,
     )(call)
