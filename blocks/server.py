@@ -45,9 +45,8 @@ def register_types() -> list[str]:
 
     A server knows only the types that are installed beside it, and a list of the collections' that may be out of date.
     """
-    slugs = [
-        slug for slug, (_, path) in block_types().items() if not path.startswith("prefect.")
-    ]  # Prefect's own are protected
+    # Prefect's own types are protected.
+    slugs = [slug for slug, (_, path) in block_types().items() if not path.startswith("prefect.")]
     for slug in slugs:
         block_class(slug).register_type_and_schema()
     return slugs

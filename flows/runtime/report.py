@@ -21,7 +21,7 @@ from towpath.writing.table_destination import TableDestination
 
 
 def effect_of(
-    pipeline: Pipeline, destinations: Sequence[Destination], outcomes: Sequence[Outcome], look_seconds: float = 0
+    pipeline: Pipeline, destinations: Sequence[Destination], outcomes: Sequence[Outcome], look_seconds: float
 ) -> str:
     """Say what a run that did not succeed did to its tables. With `look_seconds`, a commit's fate is in doubt."""
     if effect := pipeline.effect_of_failure(Summary(totals(outcomes)).changed):
@@ -56,7 +56,7 @@ def _published(tables: Sequence[TableDestination], seconds: float) -> list[Table
             if published or not tables[0].database.commits_in_background:
                 found.append(published)
 
-    (thread := threading.Thread(target=contextvars.copy_context().run, args=[look], daemon=True)).start()
+    (thread := threading.Thread(target=look, context=contextvars.copy_context(), daemon=True)).start()
     thread.join(seconds)
     if thread.is_alive():
         stopping.cancel_all(including_cleanup=True)

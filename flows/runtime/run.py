@@ -18,7 +18,7 @@ from towpath.core.connector import Adapters
 from towpath.core.state import RunInfo
 from towpath.core.summary import Failure, Outcome, RunFailedError, RunTimedOutError, Summary, totals
 from towpath.errors import DataError, TowpathError, TransientError, counted
-from towpath.flows.runtime import leases, logs, server
+from towpath.flows.runtime import prefect_patches, server
 from towpath.flows.runtime.attempts import attempt_of
 from towpath.flows.runtime.chain import start_followers
 from towpath.flows.runtime.hooks import tell_of_failure, tell_of_success
@@ -39,8 +39,8 @@ _MOST_CAUSES = 20
 # How long a run may look into the record for a commit whose reply it never got.
 _LOOK_AFTER_OUTAGE, _LOOK_AFTER_STOP = 30, 2
 
-logs.quieten()
-leases.outlive_lost_leases()
+prefect_patches.quieten_logs()
+prefect_patches.outlive_lost_leases()
 
 
 def _context() -> tuple[str, FlowRun, dict[str, Any]]:

@@ -130,16 +130,12 @@ def other_runs(flow_run: FlowRun, deployment_id: str) -> list[dict[str, Any]]:
         "id": {"not_any_": [str(flow_run.id)]},
         "start_time": {"is_null_": False},
     }
-    return [
-        each
-        for each in ask("/flow_runs/filter", flow_runs=which, sort="START_TIME_DESC", limit=20)
-        if TRIAL not in each["tags"]
-    ]
+    latest = ask("/flow_runs/filter", flow_runs=which, sort="START_TIME_DESC", limit=20)
+    return [each for each in latest if TRIAL not in each["tags"]]
 
 
 def restarts(flow_run: FlowRun) -> int:
     """How often the run has been started anew without having ended."""
-    with _client("Asking Prefect") as client:
-        states = client.request("GET", "/flow_run_states/", params={"flow_run_id": str(flow_run.id)}).json()
+    states = request("GET", f"/flow_run_states/?flow_run_id={flow_run.id}")
     latest = [each["type"] for each in sorted(states, key=lambda each: each["timestamp"], reverse=True)]
     return list(takewhile(("RUNNING", "PENDING", "SCHEDULED").__contains__, latest)).count("RUNNING") - 1

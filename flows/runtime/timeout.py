@@ -70,8 +70,7 @@ def within(limit: str) -> Iterator[None]:
 
 def _signal_in_main_thread() -> signal.Signals | None:
     """Return the signal whose exception the main thread is handling, as it does while it waits for its tasks to end."""
-    handled: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)
-    error = handled[1] if isinstance(handled, tuple) else handled  # Python 3.11 gives a tuple.
+    error = sys._current_exceptions().get(threading.main_thread().ident or 0)
     if isinstance(error, KeyboardInterrupt):
         return signal.SIGINT
     return signal.SIGTERM if isinstance(error, TerminationSignal) else None
@@ -96,7 +95,9 @@ class _Watcher:
         reader, writer = socket.socketpair()
         with reader, writer, ExitStack() as stack:
             writer.setblocking(False)
-            thread = threading.Thread(target=contextvars.copy_context().run, args=[self._watch, reader], daemon=True)
+            thread = threading.Thread(
+                target=self._watch, args=[reader], context=contextvars.copy_context(), daemon=True
+            )
             thread.start()
             try:
                 if self._gets_signals:
@@ -139,7 +140,7 @@ class _Watcher:
         """Leaves the destination as a kill would."""
         threading.Timer(2 * _LAST_SECONDS, os._exit, [1]).start()
         with stopping.cleaning_up():
-            report = threading.Thread(target=contextvars.copy_context().run, args=[self._report], daemon=True)
+            report = threading.Thread(target=self._report, context=contextvars.copy_context(), daemon=True)
         report.start()
         report.join(_LAST_SECONDS)
         stopping.cancel_all(including_cleanup=True)

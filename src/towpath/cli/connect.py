@@ -25,9 +25,7 @@ def connect(pipeline: AnyPipeline) -> None:
         for columns in resolve_name(pipeline.source_class).check_access(pipeline, run, adapters):
             check_destination(pipeline.every_steps[0], columns, connectors, run.date)
     for steps in pipeline.every_steps:
-        Filters.of(
-            steps, run.date, pipeline.timezone, adapters.secret
-        )  # which reads their secrets and imports their code
+        Filters.of(steps, run.date, pipeline.timezone, adapters.secret)  # This reads their secrets and imports code.
     for destination in destinations_of(pipeline, run, adapters):
         destination.check_access(may_create=ANY not in destination.name.split("."))
     if pipeline.alert_block:

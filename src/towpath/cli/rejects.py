@@ -14,10 +14,9 @@ from towpath.writing.history import kept_rejects
 
 def main(options: Namespace) -> int:
     pipeline, most = read_pipeline(find_pipeline(options.pipeline)), max(options.rows, 1)
+    run = RunInfo(pipeline.name, "", options.date or pipeline.date_at(None))
     with source_of_blocks():
-        tables = one_table_a_schema(
-            pipeline, RunInfo(pipeline.name, "", options.date or pipeline.date_at(None)), Adapters(adapter)
-        )
+        tables = one_table_a_schema(pipeline, run, Adapters(adapter))
         rows = list(dict.fromkeys(row for table in tables for row in kept_rejects(table, most + 1)))
     if rows:
         shown = [(*row[:2], f"line {row[2]}", *row[3:]) for row in rows[:most]]

@@ -103,9 +103,8 @@ class RunHistory:
     def _counts(self, run: Json, name: str) -> bool:
         if TRIAL in run["tags"] and name in self.deployed:
             return False
-        return run["run_count"] > 0 or not run["state_type"].startswith(
-            "CANCEL"
-        )  # one cancelled as it waited did nothing
+        # A run that was cancelled while it waited did nothing.
+        return run["run_count"] > 0 or not run["state_type"].startswith("CANCEL")
 
     def _every(self, things: str, **filters: Json) -> Iterator[Json]:
         """The server chooses the size of a page."""

@@ -64,11 +64,9 @@ def _pool(client: Any, name: str, kind: str | None, image: str | None) -> str:
         return "left as it is"
     template = _template(kind := kind or "kubernetes")
     if kind == "kubernetes":
-        was = old and old["base_job_template"].get("variables", {}).get("properties", {}).get("image", {}).get(
-            "default"
-        )
+        old_settings = old["base_job_template"].get("variables", {}).get("properties", {}) if old else {}
         setting = template["variables"]["properties"]["image"]
-        setting["default"] = image or was or setting["default"]
+        setting["default"] = image or old_settings.get("image", {}).get("default") or setting["default"]
     if old:
         client.request("PATCH", f"/work_pools/{name}", json={"base_job_template": template})
     else:

@@ -6,32 +6,30 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-lazy import pyarrow as pa
+lazy import pyarrow as pa  # `towpath status` shows no Arrow table, and should start quickly.
 
 lazy from towpath.values.arrays import whole
 lazy from towpath.values.convert import as_text, standardised
 lazy from towpath.values.types import type_name
 
+_DASH = Text("-")
+
 
 def show_rows(rows: pa.Table) -> None:
-    # Imported late, since `towpath status` shows no Arrow table and should start quickly.
-    table = Table(header_style="bold", box=None, pad_edge=False)
-    columns = []
+    headings, columns = [], []
     for name, values in zip(rows.column_names, map(whole, rows.columns), strict=True):
-        table.add_column(Text.assemble(_printable(name), "\n", (type_name(values.type), "dim")), overflow="fold")
+        headings.append(Text.assemble(_printable(name), "\n", (type_name(values.type), "dim")))
         columns.append((values if values.type == pa.binary() else as_text(standardised(values))).to_pylist())
-    for row in zip(*columns, strict=True):
-        table.add_row(*(Text("NULL", "dim") if value is None else Text(_printable(str(value))) for value in row))
-    _print(table)
+    show_table(headings, zip(*columns, strict=True), null=Text("NULL", "dim"))
 
 
-def show_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def show_table(headings: Sequence[str | Text], rows: Iterable[Sequence[object]], null: Text = _DASH) -> None:
     table = Table(header_style="bold", box=None, pad_edge=False)
-    for name in names:
-        table.add_column(name, overflow="fold")
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
     for row in rows:
-        table.add_row(*(Text("-" if value is None else _printable(str(value))) for value in row))
-    _print(table)
+        table.add_row(*(null if value is None else Text(_printable(str(value))) for value in row))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
 def show_notes(notes: Sequence[str]) -> None:
@@ -42,13 +40,8 @@ def show_notes(notes: Sequence[str]) -> None:
         print("".join(each if each.isprintable() else " " for each in note))
 
 
-def _print(table: Table) -> None:
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
-
-
 def _printable(text: str) -> str:
     """Quoted where it would otherwise mislead, or carry control codes to the terminal."""
-    plain = (
-        text.replace("\N{IDEOGRAPHIC SPACE}", " ").isprintable() and text == text.strip() and text not in ("", "NULL")
-    )
-    return text[:200] + "…" * (len(text) > 200) if plain else repr(text[:200])
+    if text != text.strip() or text in ("", "NULL") or not text.replace("\N{IDEOGRAPHIC SPACE}", " ").isprintable():
+        return repr(text[:200])
+    return f"{text[:200]}…" if len(text) > 200 else text

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
+lazy from prefect.client.orchestration import get_client
 
-from towpath.cli.prefect_api import prefect_client
+from towpath.cli.prefect_api import prefect_api
 from towpath.cli.run_history import Json, RunHistory, started
 from towpath.cli.show import show_notes, show_table
 from towpath.config.deployments import TRIAL
@@ -24,7 +25,7 @@ def main(options: Namespace) -> int:
     pipelines = list(map(read_pipeline, chosen_files(options.pipelines)))
     rows: list[list[object]] = []
     notes: list[str] = []
-    with prefect_client() as client:
+    with prefect_api(), get_client(sync_client=True) as client:
         history = RunHistory(client, pipelines)
         summaries, waiting = history.summaries(), history.waiting()
         for pipeline in pipelines:

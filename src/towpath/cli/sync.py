@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -48,17 +47,11 @@ def main(options: Namespace) -> int:
 def _pipeline(path: Path) -> AnyPipeline:
     pipeline = read_pipeline(path)
     # `prefect deploy` would erase a {{ placeholder }}, or put a secret in its place in clear.
-    if any("{{" in text for text in _texts(pipeline.model_dump(mode="json"))):
+    if "{{" in pipeline.model_dump_json():  # JSON can hold two in a row only inside a string
         raise ConfigError(
             f"{path}: `{{{{` is refused, since Prefect would take it for a placeholder. Put a space between."
         )
     return pipeline
-
-
-def _texts(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    return [text for each in value for text in _texts(each)] if isinstance(value, list) else [str(value)]
 
 
 def _with_deployments(text: str, deployments: str) -> str:

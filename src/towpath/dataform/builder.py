@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from towpath.config.destinations import TableOptions
 from towpath.core.database import Target
@@ -23,7 +24,8 @@ _CONDITION = re.compile(r"SELECT\s+'((?:[^'\\]|\\.)*)' AS failing_row_condition"
 
 
 class Builder(ABC):
-    def __init__(self, run_info: RunInfo, location: str | None) -> None:
+    def __init__(self, database: Any, run_info: RunInfo, location: str | None = None) -> None:
+        self._database = database
         self.run_info = run_info
         self._location = location
         self._attempt = replace(run_info, round=uuid.uuid4().hex)  # a run that is retried gets a new builder

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import json
-import os
 import re
 import subprocess
 import sys
@@ -70,13 +69,12 @@ def _brief(error: Mapping[str, str]) -> str:
 
 
 def _texts(folder: Path, prefix: str = "", *, is_package: bool = False) -> Iterator[tuple[str, str]]:
-    for place, folders, names in os.walk(folder, followlinks=True):
+    for place, folders, names in folder.walk(follow_symlinks=True):
         folders[:] = sorted(each for each in folders if each[0] != "." and (is_package or each != "node_modules"))
-        inside = os.path.relpath(place, folder).replace(os.sep, "/").removeprefix(".")
         for name in sorted(each for each in names if each.endswith(_READ) and each[0] != "."):
-            path = Path(place, name)
+            path = place / name
             try:
-                yield prefix + (f"{inside}/{name}" if inside else name), path.read_bytes().decode("utf-8-sig")
+                yield prefix + path.relative_to(folder).as_posix(), path.read_bytes().decode("utf-8-sig")
             except UnicodeDecodeError:
                 if not is_package:
                     raise ConfigError(f"{path} is not UTF-8 text. Save it with that encoding.") from None

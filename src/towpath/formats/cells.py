@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import partial
-from itertools import chain, islice
+from itertools import batched, chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -144,8 +144,7 @@ def rows_of_cells(rows: Iterator[Sequence[Cell]], reading: Reading, day_zero: dt
         width = len(reading.positional_names) or max(map(len, top)) - (within.start if within else 0)
         layout = reading.by_position(width)
     yield _rows([()] * at, layout, reading, day_zero)
-    rest = chain(top[at:], rows)
-    while batch := list(islice(rest, _ROWS_AT_ONCE)):
+    for batch in batched(chain(top[at:], rows), _ROWS_AT_ONCE, strict=False):
         yield _rows(batch, layout, reading, day_zero)
 
 
@@ -157,7 +156,7 @@ def _by_name(header: list[str], line: int, reading: Reading) -> Layout:
     return reading.by_name(header, line)
 
 
-def _rows(batch: list[Sequence[Cell]], layout: Layout, reading: Reading, day_zero: dt.datetime) -> Rows:
+def _rows(batch: Sequence[Sequence[Cell]], layout: Layout, reading: Reading, day_zero: dt.datetime) -> Rows:
     format = reading.format
     filled = {
         at: [*row, *[None] * (layout.width - len(row))] for at, row in enumerate(batch) if not _is_skipped(row, reading)

@@ -13,9 +13,9 @@ REQUIRED: Any = object()
 class Options:
     """No value is ever put in the report or an error, since any might be a password."""
 
-    def __init__(self, given: Any, path: str = "", report: dict[str, Line] | None = None) -> None:
+    def __init__(self, given: Any, path: str, report: dict[str, Line]) -> None:
         self.path = path
-        self.report = {} if report is None else report
+        self.report = report
         if not isinstance(given, Mapping):
             raise ConfigError(f"{path or 'It'} must hold keys and their values.")
         self._given = given

@@ -4,7 +4,7 @@ import datetime as dt
 import re
 from collections.abc import Iterator, Mapping
 
-lazy import sqlglot
+lazy import sqlglot  # A pipeline without SQL should not pay a tenth of a second for it.
 lazy from sqlglot import exp
 
 from towpath.errors import ConfigError, DataError, nearest
@@ -40,7 +40,6 @@ class Expression:
     """An expression over one row's columns, in DuckDB's dialect, in which `:date` is the run's date."""
 
     def __init__(self, text: str) -> None:
-        # Imported late: a pipeline without SQL should not pay a tenth of a second for it.
         self.text = text
         try:
             trees = sqlglot.parse(text, dialect="duckdb")

@@ -13,7 +13,6 @@ from towpath.connectors.bigquery import model_options
 from towpath.connectors.bigquery.destination import BigQuery, BigQuerySession
 from towpath.connectors.bigquery.model_options import field_names, has_layout_of, layout
 from towpath.connectors.bigquery.types import quote
-from towpath.core.state import RunInfo
 from towpath.dataform.actions import Action
 from towpath.dataform.builder import Builder, checks_of
 from towpath.dataform.builds import STAGE, Build
@@ -27,10 +26,8 @@ _EXPIRY = "OPTIONS(expiration_timestamp = TIMESTAMP_ADD(CURRENT_TIMESTAMP(), INT
 
 
 class BigQueryBuilder(Builder):
-    def __init__(self, database: BigQuery, run_info: RunInfo, location: str | None) -> None:
-        super().__init__(run_info, location)
-        self._database = database
-        self._has_swept = False
+    _database: BigQuery
+    _has_swept = False
 
     @contextmanager
     def _session(self, action: Action) -> Iterator[BigQuerySession]:
@@ -143,16 +140,14 @@ class _Work:
             self._session.commit()
         except DataError:
             with suppress(TowpathError):
-                _run(
-                    self._session, [f"ALTER TABLE {self._model.sql} DROP COLUMN {quote(name)}" for name in self._added]
-                )
+                self._drop_columns(self._added)
             raise
 
     def finish(self) -> None:
         """Not tried again, since a post-operation may have done some of its work."""
         session, model = self._session, self._model
         try:
-            _run(session, [f"ALTER TABLE {model.sql} DROP COLUMN {quote(name)}" for name in self._dropped])
+            self._drop_columns(self._dropped)
             if not self._build.is_incremental and (model.kind != "view" or model.given.get("materialized")):
                 model_options.reset_options(session, model)
             _run(session, self._last)
@@ -161,6 +156,9 @@ class _Work:
                 _make_view(session, assertion)
         except (DataError, TransientError) as error:
             raise DataError(f"{model} was published, but what comes after that failed. {error}", error.detail) from None
+
+    def _drop_columns(self, names: Sequence[str]) -> None:
+        _run(self._session, [f"ALTER TABLE {self._model.sql} DROP COLUMN {quote(name)}" for name in names])
 
     def _empty_likeness(self) -> tuple[str, Any]:
         """A table aside, with the query's columns. Reading no rows costs nothing."""

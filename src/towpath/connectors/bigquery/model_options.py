@@ -13,6 +13,7 @@ from towpath.connectors.bigquery.destination import BigQuerySession
 from towpath.dataform.actions import Action
 from towpath.values.names import fold
 
+_Columns = dict[tuple[str, ...], Any]  # what a model says of each column, by its path
 DEFINITION = "towpath_definition"  # a materialized view's label, which holds a digest of its SQL
 _PARTITION_EXPIRY = "partition_expiration_days"
 _DAY_MS = 86_400_000
@@ -110,7 +111,7 @@ def _labels(action: Action) -> dict[str, str]:
     return {**action.descriptor.get("bigqueryLabels", {}), **action.options.get("labels", {})}
 
 
-def _columns(action: Action) -> dict[tuple[str, ...], Any]:
+def _columns(action: Action) -> _Columns:
     return {tuple(each["path"]): each for each in action.descriptor.get("columns", [])}
 
 
@@ -121,9 +122,7 @@ def _update(session: BigQuerySession, table: Any, changes: Mapping[str, Any]) ->
         session.update(table, list(changes))
 
 
-def _undescribed(
-    field: dict[str, Any], within: tuple[str, ...], columns: Mapping[tuple[str, ...], Any]
-) -> dict[str, Any]:
+def _undescribed(field: dict[str, Any], within: tuple[str, ...], columns: _Columns) -> dict[str, Any]:
     """Return the field without the descriptions that the model does not give. Its policy tags stay."""
     path, field = (*within, field["name"]), dict(field)
     if field.get("description") and not columns.get(path, {}).get("description"):
@@ -133,9 +132,7 @@ def _undescribed(
     return field
 
 
-def _described(
-    field: dict[str, Any], within: tuple[str, ...], columns: Mapping[tuple[str, ...], Any]
-) -> dict[str, Any]:
+def _described(field: dict[str, Any], within: tuple[str, ...], columns: _Columns) -> dict[str, Any]:
     given = columns.get(path := (*within, field["name"]), {})
     more = {
         "description": given.get("description"),

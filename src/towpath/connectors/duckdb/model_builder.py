@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, contextmanager
 
 from towpath.connectors.duckdb.destination import DuckDb, DuckDbSession
 from towpath.core.session import Refusal
-from towpath.core.state import RunInfo
 from towpath.dataform.actions import Action
 from towpath.dataform.builder import Builder, checks_of
 from towpath.dataform.builds import STAGE, Build
@@ -53,11 +52,8 @@ class _Script:
         """Their types. None for a name that is no table's, such as a WITH query's."""
         full = "'\"' || schema_name || '\".\"' || table_name || '\"'"
         where = f"lower({literal(table)}) IN (lower({full}), lower('\"' || table_name || '\"'))"
-        return dict(
-            self.session.query(
-                f"SELECT column_name, data_type FROM duckdb_columns() WHERE {where} ORDER BY column_index"
-            )
-        )
+        query = f"SELECT column_name, data_type FROM duckdb_columns() WHERE {where} ORDER BY column_index"
+        return dict(self.session.query(query))
 
     def run(self, scripts: Sequence[str]) -> None:
         for script in scripts:
@@ -99,9 +95,7 @@ class _Script:
 
 
 class DuckDbBuilder(Builder):
-    def __init__(self, database: DuckDb, run_info: RunInfo) -> None:
-        super().__init__(run_info, None)
-        self._database = database
+    _database: DuckDb
 
     def held_open(self) -> AbstractContextManager[object]:
         """Or the file would be opened, and checkpointed, for each action."""
@@ -135,10 +129,11 @@ class DuckDbBuilder(Builder):
             state_tables.begin_at(session, latest.version)
             is_table = session.kind_of(model.target["schema"], model.target["name"]) == "TABLE"
             build = Build.of(model, is_a_table_now=is_table, full_refresh=self.run_info.full_refresh)
+            kind = "VIEW" if model.kind == "view" else "TABLE"
             script.run(build.before)
             columns = self._add_rows(script, build) if build.is_incremental else []
             if not build.is_incremental:
-                script.make(model, "VIEW" if model.kind == "view" else "TABLE", build.query)
+                script.make(model, kind, build.query)
             new_rows = STAGE if build.is_incremental else session.table
             rows = 0 if model.kind == "view" else int(session.query(f"SELECT COUNT(*) FROM {new_rows}")[0][0])
             script.run(build.after)
@@ -148,7 +143,7 @@ class DuckDbBuilder(Builder):
             for assertion in step.gate:
                 script.refuse(checks_of(assertion, model, lambda sql: script.shown(build.unpublished(sql, columns))))
                 script.make(assertion, "VIEW", assertion.query())
-            self._describe(script, model)
+            self._describe(session, model, kind)
             self._record(session, build, latest.version, str(rows))
             session.commit()
             return rows
@@ -169,17 +164,11 @@ class DuckDbBuilder(Builder):
         script.run(build.additions(change))
         return [name for name in change.loaded if name in old]
 
-    def _describe(self, script: _Script, model: Action) -> None:
-        session, described = script.session, model.descriptor
-        if text := described.get("description"):
-            session.execute(
-                f"COMMENT ON {'VIEW' if model.kind == 'view' else 'TABLE'} {session.table} IS {literal(text)}"
-            )
-        if columns := {
-            fold(each["path"][0]): each.get("description")
-            for each in described.get("columns", [])
-            if len(each["path"]) == 1
-        }:
+    def _describe(self, session: DuckDbSession, model: Action, kind: str) -> None:
+        if text := model.descriptor.get("description"):
+            session.execute(f"COMMENT ON {kind} {session.table} IS {literal(text)}")
+        outermost = [each for each in model.descriptor.get("columns", []) if len(each["path"]) == 1]
+        if columns := {fold(each["path"][0]): each.get("description") for each in outermost}:
             for name, *_ in session.query(f"DESCRIBE {session.table}"):
                 if text := columns.get(fold(name)):
                     session.execute(f"COMMENT ON COLUMN {session.table}.{quoted(name)} IS {literal(text)}")

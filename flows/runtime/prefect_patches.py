@@ -1,6 +1,11 @@
-"""Keeps Prefect from repeating an expected failure in the run's log, where the run has already told it once."""
+"""Two changes to Prefect's behaviour for towpath's own flows: a quieter log, and tolerance of a lost lease."""
 
 import logging
+from functools import partial
+from typing import Any
+
+from prefect import flow_engine
+from prefect.context import FlowRunContext
 
 from towpath.config.deployments import SHARD_FLOW
 from towpath.config.files import FLOWS
@@ -28,6 +33,23 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     return not text.startswith((*_HOOKS, _REPEATS[-1]))
 
 
-def quieten() -> None:
+def quieten_logs() -> None:
+    """Keep Prefect from repeating an expected failure that the run has already logged."""
     for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
         logging.getLogger(name).addFilter(_is_worth_logging)
+
+
+def _leniently(maintain: Any, *arguments: Any, **options: Any) -> Any:
+    context = FlowRunContext.get()
+    if context and context.flow and context.flow.fn.__module__.startswith("towpath."):
+        options["raise_on_lease_renewal_failure"] = False
+    return maintain(*arguments, **options)
+
+
+def outlive_lost_leases() -> None:
+    """Let a run go on when the server has forgotten its concurrency lease, as it does in a restart.
+
+    Prefect would end the run so that two can never overlap, and has no setting to prevent that. Loads may overlap.
+    """
+    engine = vars(flow_engine)
+    engine["maintain_concurrency_lease"] = partial(_leniently, engine["maintain_concurrency_lease"])
