@@ -1,4 +1,4 @@
-"""Which run a load belongs to, so that a retry knows what an earlier attempt has appended.
+"""Identify the run that a load belongs to, so that a retry knows what an earlier attempt has appended.
 
 Prefect keeps a flow run's id when it retries that run, but makes a new subflow run each time that it retries a parent.
 So a call of `towpath.run` inside a flow or task takes its id from the outermost run and from its own arguments.
@@ -22,13 +22,13 @@ from towpath.core.identity import digest
 
 
 class Attempt(NamedTuple):
-    run_id: str  # is the same in every attempt
-    number: int  # rises with each
+    run_id: str  # This is the same in every attempt.
+    number: int  # This rises with each attempt.
     due: dt.datetime | None
 
 
 _of_call: ContextVar[Attempt | None] = ContextVar("of_call", default=None)
-# The calls so far, by their arguments. Each call maps the ids of the runs around it to their run counts.
+# This holds the calls so far, by their arguments. Each call maps the ids of the runs around it to their run counts.
 _calls: defaultdict[str, list[dict[uuid.UUID, int]]] = defaultdict(list)
 _lock = threading.Lock()
 
@@ -39,7 +39,7 @@ def attempt_of(flow_run: FlowRun) -> Attempt:
 
 @contextmanager
 def tied_to_caller(*arguments: object) -> Iterator[None]:
-    """Equal calls are separate runs, except that one takes the place of a call that failed or is being retried."""
+    """Give this call a run id of its own, or the id of an equal call that failed or is being retried."""
     if not (callers := _callers()):
         yield
         return

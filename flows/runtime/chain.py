@@ -1,6 +1,6 @@
-"""Starting what comes `after` a pipeline, once it has succeeded with something new.
+"""Start the pipelines that come `after` one, once it has succeeded with something new.
 
-What is new is read from the destination's record, and not from the run that has just ended. So it includes what a run
+The destination's load state says what is new, and not the run that has just ended. So it includes what a run
 published before it was killed or failed. A Prefect variable holds the number of loads that have been announced.
 """
 
@@ -32,7 +32,7 @@ def start_followers(
     outcomes: Sequence[Outcome],
     superseded: Sequence[dt.date],
 ) -> None:
-    """For a run that has succeeded and is no trial. It has also done the work of the `superseded` dates' runs."""
+    """Announce the loads of a successful run that is no trial. `superseded` has the dates of the runs it replaced."""
     if not any(each["enabled"] and _follows(each["trigger"], pipeline.name) for each in server.automations()):
         return
     dates = {each.date or run.date for each in outcomes if each.state == "loaded"}

@@ -1,4 +1,4 @@
-"""The state hooks, which keep Slack's last word on a pipeline true without flooding it."""
+"""These state hooks keep Slack up to date on a pipeline, without flooding it."""
 
 import datetime as dt
 import logging
@@ -38,7 +38,7 @@ class _Teller:
         send(resolve.slack(self.block), title, cause, effect, server.link_to(self._flow_run), news)
 
     def mark_handled(self, failed_run: str) -> None:
-        """Without this event, the server tells Slack of that run's failure."""
+        """Send the event that keeps the server's automation from reporting that run's failure to Slack."""
         key = f"{failed_run}/{self._flow_run.id}/{self._flow_run.run_count}"
         with suppress(TowpathError):
             server.send_event(HANDLED, f"prefect.flow-run.{failed_run}", key, [alert_tag(self.block)])
@@ -54,7 +54,7 @@ class _Teller:
 
 
 def tell_of_failure(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
-    """A trial's failure is always told. The pipeline's own is told if its cause is new, and else now and then."""
+    """Report a failure to Slack: always for a trial, and otherwise if its cause is new or a reminder is due."""
     if not (teller := _Teller(flow, flow_run)).block:
         return
     failure, verb = _failure_of(flow.name, flow_run, state), "crashed" if state.is_crashed() else "failed"
@@ -81,13 +81,13 @@ def tell_of_failure(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
 
 
 def _is_left_to_the_server(flow_run: FlowRun, block: str, thread: SlackThread) -> bool:
-    """Many crashes run no hook, so where there is an automation it tells of them all."""
+    """Return whether an automation reports this crash. Many crashes run no hook, so if one exists it reports all."""
     is_watched = any(each["enabled"] and each["name"] == crash_automation(block) for each in thread.automations)
     return is_watched and alert_tag(block) in flow_run.tags
 
 
 def _failure_of(flow: str, flow_run: FlowRun, state: State[Any]) -> Failure:
-    """Only our own messages are known to quote no cell. A driver's or a filter's may."""
+    """Describe the failure in our own words, since a driver's or a filter's message may quote a cell."""
     error = getattr(state.data, "result", state.data)
     if isinstance(failure := getattr(error, "failure", None), Failure):
         return failure
@@ -105,7 +105,7 @@ def _failure_of(flow: str, flow_run: FlowRun, state: State[Any]) -> Failure:
 
 
 def tell_of_success(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
-    """Slack hears of a recovery, and of rejected rows."""
+    """Report a recovery, and any rejected rows, to Slack."""
     if given_pipeline(flow_run).get("alert") in (None, "none"):
         return
     teller, summary = _Teller(flow, flow_run), getattr(state.data, "result", state.data)
@@ -139,9 +139,9 @@ def _tell_of_recovery(teller: _Teller, flow_run: FlowRun) -> None:
 
 
 def _end_lost_runs(flow_run: FlowRun, standing: Standing, thread: SlackThread) -> bool:
-    """A deployment runs once at a time, so an earlier run that still shows as running was killed with its worker.
+    """Mark earlier runs that still show as running as lost, and return whether there were any.
 
-    Left alone, it would be called crashed minutes after this success.
+    A deployment runs once at a time, so they died with their worker. Otherwise a crash alert would follow this success.
     """
     limit = (standing.deployment or {}).get("global_concurrency_limit") or {}
     if not (flow_run.deployment_id and flow_run.start_time and limit.get("limit") == 1):

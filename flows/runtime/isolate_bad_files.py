@@ -1,4 +1,4 @@
-"""Loading a table's uploads so that a bad one holds back no other.
+"""Load a table's uploads so that a bad one holds back no other.
 
 They are tried together. If that fails, each is read on its own, which finds most faults. Those that only the table
 can show, such as a failed check, are found by halving.
@@ -16,7 +16,7 @@ from towpath.tasks.parse import screen
 from towpath.tasks.plan import plan
 from towpath.util.retries import with_retries
 
-MOST_FAILURES_IN_A_ROW = 30  # that point at no file. After them, the fault is taken to be the table's.
+MOST_FAILURES_IN_A_ROW = 30  # After this many failures that name no file, the table is taken to be at fault.
 
 
 def load_what_is_good(first: UploadSource, run: Run) -> dict[str, TowpathError]:
@@ -33,10 +33,10 @@ def load_what_is_good(first: UploadSource, run: Run) -> dict[str, TowpathError]:
             left = [each for each in source.objects if each.key not in attempt.bad]
             is_of_rows = isinstance(error, CheckError) and table_is_sound()
             failures += not (is_of_rows or any(each.key == error.file for each in left))
-            can_sift = isinstance(error, DataError) and attempt.is_planned and not run.info.full_refresh
-            if can_sift and attempt.bad:
+            can_isolate = isinstance(error, DataError) and attempt.is_planned and not run.info.full_refresh
+            if can_isolate and attempt.bad:
                 waiting += [source.of(left)] if left else []
-            elif can_sift and len(left) > 1 and failures < MOST_FAILURES_IN_A_ROW:
+            elif can_isolate and len(left) > 1 and failures < MOST_FAILURES_IN_A_ROW:
                 waiting += [source.of(left[len(left) // 2 :]), source.of(left[: len(left) // 2])]
             else:
                 keys = [each.key for each in left or source.uploads if each.key not in attempt.bad]

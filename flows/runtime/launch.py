@@ -1,4 +1,4 @@
-"""Starting a pipeline's flow in this process, which is either the command's or a user's own."""
+"""Start a pipeline's flow in this process, which is either the command's or a user's own."""
 
 import atexit
 import contextvars

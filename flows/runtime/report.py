@@ -1,4 +1,4 @@
-"""What a run says of itself: whether each table changed, and the summary on its page."""
+"""Report whether a run changed each table, and put its summary on its page."""
 
 import contextvars
 import logging
@@ -23,7 +23,7 @@ from towpath.writing.table_destination import TableDestination
 def effect_of(
     pipeline: Pipeline, destinations: Sequence[Destination], outcomes: Sequence[Outcome], look_seconds: float
 ) -> str:
-    """Say what a run that did not succeed did to its tables. With `look_seconds`, a commit's fate is in doubt."""
+    """Say what a run that did not succeed did to its tables. Give `look_seconds` if a commit is in doubt."""
     if effect := pipeline.effect_of_failure(Summary(totals(outcomes)).changed):
         return effect
     has_several_dates = len({each.run.date for each in destinations}) > 1
@@ -47,7 +47,7 @@ def effect_of(
 
 
 def _published(tables: Sequence[TableDestination], seconds: float) -> list[TableDestination] | None:
-    """Return None if that cannot be found out soon, as when the lock that held up the run holds this up too."""
+    """Return the tables that this run committed to, or None if that is not known in time, as under a lock."""
     found: list[list[TableDestination]] = []
 
     def look() -> None:
@@ -64,7 +64,7 @@ def _published(tables: Sequence[TableDestination], seconds: float) -> list[Table
 
 
 def attach_summary(name: str, summary: Summary, faults: Sequence[tuple[str, str]], effect: str) -> None:
-    """As a table, not Markdown, so that file and column names stay text. `faults` are tables and their causes."""
+    """Save the summary as a table, since Markdown would garble names. `faults` pairs each table with its error."""
     rows: list[dict[str, Any]] = [
         {"table": each.table, "state": each.state}
         | {count: None if each.done or each.state == "passed" else getattr(each, count) for count in COUNTS}

@@ -1,4 +1,4 @@
-"""What every flow does around its steps: knowing its date, keeping to its time, and reporting."""
+"""Every flow uses this around its steps, to find its date, enforce its timeout and report its outcome."""
 
 import datetime as dt
 from collections.abc import Callable, Iterator
@@ -36,7 +36,7 @@ _RESTARTED = (
     "and is evicted."
 )
 _MOST_CAUSES = 20
-# How long a run may look into the record for a commit whose reply it never got.
+# A run may spend this many seconds reading the load state, to find a commit whose reply it never got.
 _LOOK_AFTER_OUTAGE, _LOOK_AFTER_STOP = 30, 2
 
 prefect_patches.quieten_logs()
@@ -50,7 +50,7 @@ def _context() -> tuple[str, FlowRun, dict[str, Any]]:
 
 
 def _run_name() -> str:
-    """The pipeline's name, with what started the run, or with the name that a person gave it."""
+    """Return the pipeline's name, with what started the run or with the name that a person gave it."""
     _, flow_run, parameters = _context()
     name = parameters["pipeline"].name
     if started_by := parameters.get("started_by"):
@@ -96,7 +96,7 @@ class Run:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """A stop or an unexpected error is reported, and then goes on its way."""
+        """Run the block within the timeout. A stop or an unexpected error is reported and then raised again."""
         try:
             self._begin()
             with self.noting_failure(), within(self._pipeline.timeout):
@@ -132,7 +132,7 @@ class Run:
             raise self._report_failure(RunFailedError)
 
     def settle(self, table: object, load: Callable[[], Outcome]) -> None:
-        """Run a load to its end. One that fails holds back no other, and fails the run afterwards."""
+        """Run a load, with retries. If it fails, the other loads go on and the run fails at its end."""
         with self.noting_failure(table):
             self.note(with_retries(load))
 
@@ -156,7 +156,7 @@ class Run:
         return any(isinstance(error, TransientError) for _, error in self._errors)
 
     def summary(self) -> Summary:
-        """Raises RunFailedError if anything failed."""
+        """Finish the run and return its summary. Raise RunFailedError if anything failed."""
         pipeline, summary = self._pipeline, Summary(totals(self._outcomes))
         if pipeline.expect_every and not (self._errors or summary.changed):
             with self.noting_failure():
@@ -175,7 +175,7 @@ class Run:
         return f"{self._pipeline.name}-trial" if self._standing.trial else self._pipeline.name
 
     def _report_failure(self, kind: type[RunFailedError], look_seconds: float = 0) -> RunFailedError:
-        """Says on the run's page what became of each table, and gives the error that carries the same to Slack."""
+        """Say on the run's page what became of each table. Return the error that carries the same to Slack."""
         summary = Summary(totals(self._outcomes), failed=True)
         destinations = destinations_of(self._pipeline, self.info, self.adapters, scheduled=self.is_scheduled)
         effect = f"{effect_of(self._pipeline, destinations, self._outcomes, look_seconds)} {summary.rejects}".rstrip()

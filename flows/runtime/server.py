@@ -1,4 +1,4 @@
-"""What a run asks of the Prefect server, and tells it."""
+"""These are the requests that a run sends to the Prefect server."""
 
 import datetime as dt
 import uuid
@@ -42,7 +42,7 @@ def ask(path: str, **body: Any) -> Any:
 
 
 def deployment_of(flow_run: FlowRun, flow: str, name: str) -> dict[str, Any] | None:
-    """The one that the run came from, or else the one that has this name."""
+    """Return the deployment that the run came from, or else the one that has this name."""
     which = {"id": {"any_": [str(flow_run.deployment_id)]}} if flow_run.deployment_id else {"name": {"any_": [name]}}
     return next(iter(ask("/deployments/filter", flows={"name": {"any_": [flow]}}, deployments=which)), None)
 
@@ -58,7 +58,7 @@ def save_variable(name: str, value: Any) -> None:
 
 
 def automations(*names: str) -> list[dict[str, Any]]:
-    """Those with these names, or else all."""
+    """Return the automations with these names, or all of them if no name is given."""
     found: list[dict[str, Any]] = []
     which = {"name": {"any_": names}} if names else None
     while page := ask("/automations/filter", automations=which, sort="CREATED_DESC", offset=len(found), limit=_PAGE):
@@ -69,7 +69,7 @@ def automations(*names: str) -> list[dict[str, Any]]:
 
 
 def firings(automations: Sequence[dict[str, Any]], since: dt.datetime) -> Iterator[dict[str, Any]]:
-    """The event that the server has kept of each."""
+    """Yield the server's event for each time that one of these automations has fired."""
     which = {
         "occurred": {"since": since.isoformat()},
         "event": {"name": ["prefect.automation.triggered"]},
@@ -84,7 +84,7 @@ def firings(automations: Sequence[dict[str, Any]], since: dt.datetime) -> Iterat
 
 
 def rearm(automation: dict[str, Any]) -> None:
-    """With a new id its trigger forgets that it has fired, and so no longer holds back the next event."""
+    """Let the automation fire again at once. Its trigger gets a new id, and so forgets that it has fired."""
     trigger = {name: value for name, value in automation["trigger"].items() if name != "id"}
     kept = {name: automation[name] for name in ("name", "description", "enabled", "actions")}
     request("PUT", f"/automations/{automation['id']}", kept | {"trigger": trigger})
@@ -96,7 +96,7 @@ def set_state(flow_run_id: str, state: State[Any]) -> None:
 
 
 def send_event(name: str, resource: str, key: str, tags: Sequence[str] = (), **payload: str) -> None:
-    """At once, where Prefect's own way would drop it in an outage. With the same `key` it is the same event."""
+    """Send an event now, since Prefect's queue would drop it in an outage. The same `key` gives the same event id."""
     event = {
         "id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{name}/{key}")),
         "occurred": dt.datetime.now(dt.UTC).isoformat(),
@@ -110,7 +110,7 @@ def send_event(name: str, resource: str, key: str, tags: Sequence[str] = (), **p
 
 
 def cancel_overdue(flow_run: FlowRun) -> list[dt.datetime]:
-    """Cancels the deployment's other scheduled runs that are due by now, and gives the times when they were due."""
+    """Cancel the deployment's other scheduled runs that are due by now, and return when each was due."""
     waiting = {
         "deployment_id": {"any_": [str(flow_run.deployment_id)]},
         "state": {"name": {"any_": ["Scheduled", "Late", "AwaitingConcurrencySlot"]}},
@@ -124,7 +124,7 @@ def cancel_overdue(flow_run: FlowRun) -> list[dt.datetime]:
 
 
 def other_runs(flow_run: FlowRun, deployment_id: str) -> list[dict[str, Any]]:
-    """The deployment's latest runs that have started and are no trials."""
+    """Return the deployment's latest other runs that have started, without the trials."""
     which = {
         "deployment_id": {"any_": [deployment_id]},
         "id": {"not_any_": [str(flow_run.id)]},
@@ -135,7 +135,7 @@ def other_runs(flow_run: FlowRun, deployment_id: str) -> list[dict[str, Any]]:
 
 
 def restarts(flow_run: FlowRun) -> int:
-    """How often the run has been started anew without having ended."""
+    """Count how often the run has been started again without having ended."""
     states = request("GET", f"/flow_run_states/?flow_run_id={flow_run.id}")
     latest = [each["type"] for each in sorted(states, key=lambda each: each["timestamp"], reverse=True)]
     return list(takewhile(("RUNNING", "PENDING", "SCHEDULED").__contains__, latest)).count("RUNNING") - 1

@@ -1,4 +1,4 @@
-"""What Slack has been told of one pipeline, by its runs and by the server's automations."""
+"""Track what Slack has been told of one pipeline, by its runs and by the server's automations."""
 
 import datetime as dt
 import re
@@ -15,12 +15,12 @@ from towpath.flows.runtime import server
 from towpath.flows.runtime.standing import Standing
 
 REMINDER_SECONDS = 6 * 3_600
-MOST_CAUSES = 10  # that are told within that time
+MOST_CAUSES = 10  # Slack is told of at most this many causes within that time.
 _moment = dt.datetime.fromisoformat
 
 
 class SlackThread:
-    """What Prefect cannot say is taken not to have been told, so an outage silences no failure."""
+    """If Prefect cannot be reached, Slack is assumed to know nothing, so that an outage silences no failure."""
 
     def __init__(self, standing: Standing, flow_run: FlowRun, block: str) -> None:
         self._variable = standing.variable("failing")
@@ -56,7 +56,7 @@ class SlackThread:
         return bool(self.told_by_server) or (_key(cause) not in self._causes and len(self._causes) < MOST_CAUSES)
 
     def note_told(self, cause: str | None) -> None:
-        """A run has told of a failure with this cause, or of a recovery. The server may then speak again at once."""
+        """Note that Slack was told of this cause or, with None, of a recovery. Let the automations fire again."""
         self._told_at, self.untold = time.time(), []
         self._causes = self._causes | {_key(cause): self._told_at} if cause else {}
         with suppress(TowpathError):
@@ -74,5 +74,5 @@ class SlackThread:
 
 
 def _key(cause: str) -> str:
-    """Two causes that differ only in their numbers, such as a count or a time, are the same."""
+    """Hash a cause. Two that differ only in their numbers, such as a count or a time, get the same hash."""
     return digest(sorted(set(re.sub(r"\d[\d,]*", "0", cause).splitlines())))[:16]

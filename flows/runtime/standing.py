@@ -1,4 +1,4 @@
-"""Whether a run speaks for its pipeline or is a trial, which starts no chain and changes no alert."""
+"""Decide whether a run is a trial. A trial starts no other pipeline, and does not affect its pipeline's alerts."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,28 +21,28 @@ _LOCAL = "it takes its blocks from a file"
 
 @dataclass(frozen=True)
 class Standing:
-    name: str  # of the pipeline
-    deployment: dict[str, Any] | None  # the pipeline's, whether or not the run came from it
+    name: str  # the pipeline's name
+    deployment: dict[str, Any] | None  # the pipeline's deployment, whether or not the run came from it
     trial: str  # why the run is a trial, if it is one
 
     @property
     def kind(self) -> str:
-        """What Slack is told that a trial is."""
+        """Return the word for this kind of trial in a Slack message."""
         return "local" if self.trial == _LOCAL else "trial"
 
     def variable(self, purpose: str) -> str:
-        """The name of a Prefect variable that belongs to the pipeline."""
+        """Return the name of a Prefect variable that belongs to the pipeline."""
         return f"towpath-{purpose}-{self.deployment['id'] if self.deployment else digest(self.name)[:32]}"
 
 
 def given_pipeline(flow_run: FlowRun) -> dict[str, Any]:
-    """The parameters may be the very thing that is wrong, so nothing is assumed."""
+    """Return the run's `pipeline` parameter without validating it, since it may be why the run failed."""
     given = flow_run.parameters.get("pipeline")
     return given.model_dump() if isinstance(given, BaseModel) else given if isinstance(given, dict) else {}
 
 
 def standing_of(flow: str, flow_run: FlowRun) -> Standing:
-    """It also labels the run accordingly."""
+    """Decide whether the run is a trial, and tag and name it accordingly."""
     given = given_pipeline(flow_run)
     name = str(given.get("name", flow_run.name))
     if blocks_path() and not flow_run.deployment_id:
@@ -64,11 +64,11 @@ def _are_alike(flow: str, *pipelines: Any) -> bool:
 
 
 def _label(flow_run: FlowRun, standing: Standing) -> None:
-    """`status` knows a trial by its tag, and the server's automations by its name."""
+    """Tag and name the run. `towpath status` recognises a trial by its tag, and the automations by its name."""
     tags, name = {*flow_run.tags, pipeline_tag(standing.name)} - {TRIAL}, flow_run.name.removeprefix(TRIAL_PREFIX)
     if standing.trial:
         tags.add(TRIAL)
         name = TRIAL_PREFIX + name if flow_run.deployment_id else name
     if (tags, name) != (set(flow_run.tags), flow_run.name):
-        with suppress(TowpathError):  # the load is worth more than its labels
+        with suppress(TowpathError):  # A load must not fail for want of its labels.
             server.request("PATCH", f"/flow_runs/{flow_run.id}", {"tags": sorted(tags), "name": name})

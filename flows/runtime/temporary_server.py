@@ -1,4 +1,4 @@
-"""A Prefect server for when no API is configured. Its database is in PREFECT_HOME, so blocks and runs are kept."""
+"""Start a Prefect server when no API is configured. Its database is in PREFECT_HOME, so blocks and runs are kept."""
 
 import os
 import runpy
@@ -79,7 +79,7 @@ def stop(server: subprocess.Popen[bytes]) -> None:
 
 
 def _end_with_parent() -> None:
-    """The parent holds the other end of stdin, which therefore closes even if the parent is killed."""
+    """Stop the server when stdin closes. The parent holds its other end, so this works even if it is killed."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
 

@@ -1,4 +1,4 @@
-"""Stopping a run on Ctrl-C, on SIGTERM (which is how a worker cancels it) and at its `timeout`."""
+"""Stop a run on Ctrl-C, on SIGTERM (which is how a worker cancels it) and at its `timeout`."""
 
 import contextvars
 import os
@@ -27,7 +27,7 @@ from towpath.util.exit_hooks import run_exit_hooks
 GRACE_SECONDS = 3  # for the steps to roll back and tidy up
 _LAST_SECONDS = 15  # for telling Prefect and Slack, if they are slow to answer
 _CANCEL_EVERY_SECONDS = 0.25  # a cancel that arrives between two statements does nothing
-_ENDED = 0  # is no signal's number
+_ENDED = 0  # This tells the watcher that the block has ended. No signal has this number.
 
 # A process that a Python filter forks must not pass its own signals off as the run's.
 os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
@@ -52,14 +52,14 @@ def within(limit: str) -> Iterator[None]:
                 if watcher.cause or isinstance(error, FlowRunTimeoutError) or not isinstance(error, Exception):
                     stopping.requested().set()
                     stopping.cancel_all()
-                    context.task_runner.cancel_all()  # which waits for those that are running
+                    context.task_runner.cancel_all()  # This waits for the tasks that are running.
                 raise
     except BaseException:
         if not watcher.cause:
             raise
     finally:
         stopping.requested().clear()
-    # Whatever the block raised: a cancelled query has an error of its own, and a filter may swallow the interruption.
+    # The cause decides what is raised, since a cancelled query has its own error and a filter may swallow the stop.
     if watcher.cause == signal.SIGALRM:
         raise FlowRunTimeoutError(limit)
     if watcher.cause == signal.SIGTERM:
@@ -137,7 +137,7 @@ class _Watcher:
             stopping.cancel_all()
 
     def _abandon(self) -> None:
-        """Leaves the destination as a kill would."""
+        """Report the stop and exit the process. The destination is left as it would be after a kill."""
         threading.Timer(2 * _LAST_SECONDS, os._exit, [1]).start()
         with stopping.cleaning_up():
             report = threading.Thread(target=self._report, context=contextvars.copy_context(), daemon=True)
@@ -157,5 +157,5 @@ class _Watcher:
             if not context.client.read_flow_run(context.flow_run.id).state.is_running():
                 return  # its worker is cancelling or rescheduling it
             context.client.set_flow_run_state(context.flow_run.id, state)
-        if context.flow.name != SHARD_FLOW:  # whose parent tells Slack
+        if context.flow.name != SHARD_FLOW:  # A shard's parent tells Slack.
             tell_of_failure(context.flow, context.flow_run, state)

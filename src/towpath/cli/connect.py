@@ -1,4 +1,4 @@
-"""towpath check --connect: each block is tried with the permissions that its pipeline needs. No row is changed."""
+"""towpath check --connect: try each block with the permissions that its pipeline needs, and change no row."""
 
 from dataclasses import replace
 from functools import cache

@@ -1,4 +1,4 @@
-"""towpath demo: the example pipelines on local folders, DuckDB and an xlsx file."""
+"""towpath demo: run the example pipelines on local folders, DuckDB and an xlsx file."""
 
 import io
 import json
@@ -55,7 +55,7 @@ def main(options: Namespace) -> int:
 
 
 def _serve(url: str) -> None:
-    """As in production, the worker's runs take their blocks from the server."""
+    """Deploy the examples and run a worker. As in production, its runs take their blocks from the server."""
     print("\n== The blocks are saved, the examples are deployed, and a worker is started for them.")
     print("Their schedules are paused. Switch one on in the UI, and it fires.", flush=True)
     prefect = [sys.executable, "-m", "prefect", "--no-prompt"]
@@ -141,7 +141,7 @@ def _lay_out(folder: Path) -> None:
     uploads = folder / "deployments/uploads.yaml"  # a folder has no queue, so it is listed
     uploads.write_text(uploads.read_text("utf-8").replace(", queue: upload-events", ""), "utf-8")
     for example in files("towpath.deployments").iterdir():
-        if example.name.endswith(".yaml"):  # nothing is to run until someone asks
+        if example.name.endswith(".yaml"):  # Its schedule is paused, so that nothing runs unasked.
             path = folder / "deployments" / example.name
             path.write_text(re.sub(r"(?m)^schedule:.*\n", r"\g<0>paused: true\n", path.read_text("utf-8")), "utf-8")
     (folder / _MARKER).touch()
@@ -157,7 +157,7 @@ class _Slack(BaseHTTPRequestHandler):
         self.end_headers()
 
     def log_message(self, format: str, *args: object) -> None:
-        """Quiet."""
+        """Keep the requests off the terminal."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The Prefect API for a command: the configured one, or else a server that lasts as long as the command."""
+"""Give a command the configured Prefect API, or else a server that lasts as long as the command."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ lazy from towpath.blocks.api_errors import prefect_errors
 def prefect_api(*, with_ui: bool = False) -> Iterator[str]:
     """Call this before anything imports Prefect, which reads its logging settings once."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    import prefect.main  # noqa: F401  # sets up logging, which would later remove our handler
+    import prefect.main  # noqa: F401  # This sets up logging. Done later, it would remove our handler.
 
     with ExitStack() as stack:
         if not (url := get_current_settings().api.url):
@@ -39,7 +39,7 @@ def _show_run_messages(stack: ExitStack) -> None:
 
 
 def drain() -> None:
-    """Prefect sends logs and events in the background, and complains at exit if the server has gone."""
+    """Send the logs and events that Prefect has queued, since it complains at exit if the server has gone."""
     APILogWorker.drain_all(timeout=10)
     EventsWorker.drain_all(timeout=10)
 

@@ -38,7 +38,7 @@ def main(options: Namespace) -> int:
 
 
 def _show(source: Source, batch: Batch, most: int, is_all: bool) -> None:
-    """A share of bad rows is judged only if the batch `is_all` the rows that the share is of."""
+    """Print a batch. A percentage in `max_bad_rows` is checked only with `is_all`, when no other rows count."""
     rows = source.filters.apply(batch).rows
     read = counted(batch.read, "row") + ("" if batch.last else " from its start")
     print(f"{batch.place()}: {read}, {len(rows):,} to write")

@@ -1,4 +1,4 @@
-"""What a run would refuse, as far as the pipeline and its blocks' connectors tell. Nothing is connected to."""
+"""Find what a run would refuse, from the pipeline and its blocks' connectors alone, without connecting."""
 
 import datetime as dt
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,8 @@ from towpath.values.names import fold
 from towpath.values.sql import Expression
 lazy from towpath.writing.checks import violations
 
-ConnectorOf = Callable[[str, str], Connector | None]  # from a block's name and role. None means that it is not known.
+# This takes a block's name and role, and returns None if its connector is not known.
+ConnectorOf = Callable[[str, str], Connector | None]
 
 
 def check_pipeline(pipeline: AnyPipeline, connector_of: ConnectorOf) -> None:
@@ -47,7 +48,7 @@ def _check_source(pipeline: AnyPipeline, connector_of: ConnectorOf, date: dt.dat
 
 
 def _check_query(query: str, connector: Connector | None) -> None:
-    """Dialects quote differently, so where the database is not known, a query that any of them takes will pass."""
+    """Check that the query is one SELECT. Dialects quote differently, so if the database is unknown, any will do."""
     faults = []
     for dialect in {each.dialect: None for each in ([connector] if connector else connectors()) if each.dialect}:
         try:
@@ -60,9 +61,9 @@ def _check_query(query: str, connector: Connector | None) -> None:
 
 
 def check_destination(steps: Steps, read: Sequence[str], connector_of: ConnectorOf, date: dt.date) -> None:
-    """`read` is the source's columns, or empty if they are not known."""
+    """Check the destination's name and options. `read` lists the source's columns, or is empty if they are unknown."""
     destination = steps.destination
-    shortest = dict.fromkeys(placeholders(destination.template), "x")  # for the part that a file's key would give
+    shortest = dict.fromkeys(placeholders(destination.template), "x")  # A file's key would fill these in.
     names = [filled(destination.template, date, shortest | filling) for filling in steps.fillings]
     try:
         columns = columns_after(steps.filters, read) if read else None
@@ -87,7 +88,7 @@ def check_destination(steps: Steps, read: Sequence[str], connector_of: Connector
 
 
 def _named_by(filters: Sequence[Filter]) -> list[str]:
-    """The columns that come out of the filters whatever else the source has."""
+    """Return the columns that are sure to come out of the filters, whatever columns the source has."""
     names: list[str] = []
     for step in filters:
         if step.python or step.select:
@@ -108,7 +109,7 @@ def _check_table(steps: Steps, connector: Connector, date: dt.date) -> None:
 
 @contextmanager
 def _as_the_pipelines_fault() -> Iterator[None]:
-    """A run cannot tell whether a name came from the data or from the pipeline. Here it came from the pipeline."""
+    """Turn a DataError into a ConfigError. In a run a bad name may come from the data, but here no data is read."""
     try:
         yield
     except DataError as error:

@@ -20,7 +20,7 @@ from towpath.util.exit_hooks import on_forced_exit
 
 @contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    """Prefect passes SIGTERM on to the handler that it found, and the default one would skip every `finally`."""
+    """Make SIGTERM raise SystemExit. Prefect calls the previous handler, and the default skips every `finally`."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -54,7 +54,7 @@ def main(options: Namespace) -> int:
 
 @_unwinding_on_sigterm()
 def run(pipeline: AnyPipeline, date: dt.date | None = None, full_refresh: bool = False) -> tuple[Summary, int]:
-    """The summary and the exit status. A fault has been printed by then."""
+    """Run the pipeline and print any errors. Return the summary and the exit status."""
     try:
         return run_flow(pipeline, date, full_refresh), 0
     except RunFailedError as error:
@@ -69,7 +69,7 @@ class _NoPandas:
 
 
 def _spare_pandas() -> None:
-    """pyarrow imports pandas, for a third of a second, to ask whether its first value is a Series. It asks once."""
+    """Save a third of a second by hiding pandas from pyarrow, which tries once to import it, on its first value."""
     sys.meta_path.insert(0, hider := _NoPandas())
     try:
         pa.scalar(0)

@@ -1,4 +1,4 @@
-"""What the Prefect server knows of many pipelines' runs, read in a few requests for them all."""
+"""Read the history of many pipelines' runs from the Prefect server, in a few requests for them all."""
 
 import datetime as dt
 import json
@@ -14,12 +14,12 @@ _BEGUN = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLING", "CANCELLED"
 
 
 def started(run: Json) -> dt.datetime:
-    """A run that crashed before it could start has only the time at which it was due."""
+    """Return when the run started or, if it crashed before it could start, when it was due."""
     return dt.datetime.fromisoformat(run["start_time"] or run["expected_start_time"])
 
 
 class RunHistory:
-    """Each answer is by pipeline name."""
+    """Holds the pipelines' latest runs. Every mapping has the pipelines' names as its keys."""
 
     def __init__(self, client: Any, pipelines: Sequence[AnyPipeline]) -> None:
         self._client = client
@@ -37,7 +37,7 @@ class RunHistory:
         self.last_success = succeeded | self._latest(self.last.keys() - succeeded.keys(), ["COMPLETED"])
 
     def summaries(self) -> dict[str, list[Json]]:
-        """The rows of each last run's summary. A run that was retried has several, and the latest counts."""
+        """Return the rows of each last run's summary. A retried run has several summaries, and the latest counts."""
         names = {run["id"]: name for name, run in self.last.items()}
         if not names:
             return {}
@@ -51,7 +51,7 @@ class RunHistory:
         return summaries
 
     def waiting(self) -> Mapping[str, int]:
-        """How many runs of each deployment are due and have not started."""
+        """Count the runs of each deployment that are due and have not started."""
 
         def due(ids: Collection[str]) -> Json:
             return {
@@ -69,7 +69,7 @@ class RunHistory:
         return {name: self._ask("flow_runs/count", flow_runs=due([id])) for id, name in self._deployments.items()}
 
     def _latest(self, names: Collection[str], states: Sequence[str]) -> dict[str, Json]:
-        """Of the deployment's runs and those of `towpath run`, the one that started last."""
+        """Return each pipeline's latest run in these states, whether its deployment or `towpath run` started it."""
         state = {"state": {"type": {"any_": states}}}
         of_deployments = self._latest_by(
             {id: name for id, name in self._deployments.items() if name in names},
@@ -82,7 +82,7 @@ class RunHistory:
         return dict(sorted([*of_deployments.items(), *local.items()], key=lambda each: started(each[1])))
 
     def _latest_by(self, marks: Mapping[str, str], filter_for: Callable[[list[str]], Json]) -> dict[str, Json]:
-        """`marks` has the pipeline of each deployment id or tag.
+        """Return each pipeline's latest run. `marks` maps deployment ids or tags to pipeline names.
 
         Each request leaves out the pipelines that are already found, so a frequent one cannot bury a rare one.
         """
@@ -107,7 +107,7 @@ class RunHistory:
         return run["run_count"] > 0 or not run["state_type"].startswith("CANCEL")
 
     def _every(self, things: str, **filters: Json) -> Iterator[Json]:
-        """The server chooses the size of a page."""
+        """Yield the results from every page. The server chooses the size of a page."""
         offset = 0
         while page := self._ask(f"{things}/filter", offset=offset, **filters):
             yield from page

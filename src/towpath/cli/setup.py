@@ -27,7 +27,7 @@ def main(options: Namespace) -> int:
 
 def set_up(kind: str | None, image: str | None = None) -> None:
     pipelines = list(map(read_pipeline, pipeline_files()))
-    # First, so that an `alert` block that is still missing can then be made in the UI.
+    # The types are registered first, so that a missing `alert` block can then be made in the UI.
     print(f"Block types: {', '.join(register_types())}")
     blocks = sorted({each.alert_block for each in pipelines if each.alert_block})
     automations = watchdogs() + [each for block in blocks for each in notifiers(block, _webhook(block))]
@@ -39,7 +39,7 @@ def set_up(kind: str | None, image: str | None = None) -> None:
 
 
 def _webhook(alert: str) -> str:
-    """The same URL in a block of Prefect's own, since the server may lack prefect-slack."""
+    """Copy the Slack URL into a Webhook block, since the server may lack prefect-slack. Return the block's id."""
     webhook = Webhook(url=find(alert, "Slack webhook")[1].url, headers={"Content-Type": "application/json"})
     return str(webhook.save(f"{alert}-automations", overwrite=True))
 

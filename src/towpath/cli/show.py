@@ -1,4 +1,4 @@
-"""Rows on the terminal."""
+"""Print rows on the terminal."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ def show_table(headings: Sequence[str | Text], rows: Iterable[Sequence[object]],
 
 
 def show_notes(notes: Sequence[str]) -> None:
-    """Under a table, each whole and on one line, without control codes."""
+    """Print the notes under a table, each in full on one line, without control codes."""
     if notes:
         print()
     for note in notes:
@@ -41,7 +41,7 @@ def show_notes(notes: Sequence[str]) -> None:
 
 
 def _printable(text: str) -> str:
-    """Quoted where it would otherwise mislead, or carry control codes to the terminal."""
+    """Shorten the text, and quote it if it would otherwise mislead or send control codes to the terminal."""
     if text != text.strip() or text in ("", "NULL") or not text.replace("\N{IDEOGRAPHIC SPACE}", " ").isprintable():
         return repr(text[:200])
     return f"{text[:200]}…" if len(text) > 200 else text

@@ -51,7 +51,7 @@ def main(options: Namespace) -> int:
 
 
 def _tables(run: Json, summary: list[Json]) -> list[Json]:
-    """The failures come first. A summary that does not agree with the run's state is an earlier attempt's."""
+    """Return the summary's rows, failures first. If they contradict the run's state, an earlier attempt wrote them."""
     has_failure = any(row["state"] == "failed" for row in summary)
     if run["state_type"] == "RUNNING" or has_failure == (run["state_type"] == "COMPLETED"):
         return []
@@ -81,7 +81,7 @@ def _time(run: Json, pipeline: AnyPipeline) -> str:
 
 
 def _lateness(success: Json, pipeline: AnyPipeline) -> str | None:
-    """How long ago the schedule first fell due after the last success."""
+    """Return how long ago the first run after the last success was due, or None if it is not late."""
     if not pipeline.schedule or pipeline.paused:
         return None
     due = next(CronSim(pipeline.schedule, started(success).astimezone(ZoneInfo(pipeline.timezone))))

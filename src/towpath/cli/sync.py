@@ -55,7 +55,7 @@ def _pipeline(path: Path) -> AnyPipeline:
 
 
 def _with_deployments(text: str, deployments: str) -> str:
-    """Everything else in the file stays as typed, comments included."""
+    """Replace the file's `deployments`. Everything else stays as it was typed, comments included."""
     document = yaml.compose(text, yaml.SafeLoader)
     keys = [key for key, _ in document.value] if document else []
     lines = (text if text.endswith("\n") else text + "\n").splitlines(keepends=True)

@@ -29,7 +29,7 @@ def call_with_retries[T](
     before_sleep: Callable[[RetryCallState], None] | None = None,
     sleep: Callable[[float], None] = stopping.sleep,
 ) -> T:
-    """Retry once after each delay, in seconds, and then raise the last error. By default a stop ends a pause at once."""
+    """Retry once after each delay, in seconds, then raise the last error. By default a stop ends a pause at once."""
 
     def delay(state: RetryCallState) -> float:
         if state.outcome and isinstance(error := state.outcome.exception(), RetryAfterError):
