@@ -1,4 +1,4 @@
-"""towpath check --connect: each block is tried with the permissions that its pipeline needs. No row is changed."""
+"""towpath check --connect: try each block with the permissions that its pipeline needs, and change no row."""
 
 from dataclasses import replace
 from functools import cache
@@ -13,7 +13,7 @@ from towpath.core.state import RunInfo
 from towpath.filters.steps import Filters
 from towpath.writing.factory import ANY, destinations_of
 from towpath.writing.permission_check import check_permissions
-lazy from towpath.dataform.project import Project
+lazy from towpath.dataform.compiling import Project
 
 
 def connect(pipeline: AnyPipeline) -> None:
@@ -25,9 +25,7 @@ def connect(pipeline: AnyPipeline) -> None:
         for columns in resolve_name(pipeline.source_class).check_access(pipeline, run, adapters):
             check_destination(pipeline.every_steps[0], columns, connectors, run.date)
     for steps in pipeline.every_steps:
-        Filters.of(
-            steps, run.date, pipeline.timezone, adapters.secret
-        )  # which reads their secrets and imports their code
+        Filters.of(steps, run.date, pipeline.timezone, adapters.secret)  # This reads their secrets and imports code.
     for destination in destinations_of(pipeline, run, adapters):
         destination.check_access(may_create=ANY not in destination.name.split("."))
     if pipeline.alert_block:

@@ -9,12 +9,12 @@ from towpath.cli.prefect_api import source_of_blocks
 from towpath.cli.show import show_rows
 from towpath.config.files import AnyPipeline, find_pipeline, read_pipeline
 from towpath.config.reading import bad_rows_allowed
-from towpath.config.routing import Router
+from towpath.config.route_files import Router
 from towpath.core.batch import Batch
 from towpath.core.connector import Adapters
 from towpath.core.globs import selector
 from towpath.core.state import RunInfo
-from towpath.dataform.project import Project
+from towpath.dataform.compiling import Project
 from towpath.errors import ConfigError, DataError, counted, listed
 from towpath.sources.base import Source
 
@@ -38,7 +38,7 @@ def main(options: Namespace) -> int:
 
 
 def _show(source: Source, batch: Batch, most: int, is_all: bool) -> None:
-    """A share of bad rows is judged only if the batch `is_all` the rows that the share is of."""
+    """Print a batch. A percentage in `max_bad_rows` is checked only with `is_all`, when no other rows count."""
     rows = source.filters.apply(batch).rows
     read = counted(batch.read, "row") + ("" if batch.last else " from its start")
     print(f"{batch.place()}: {read}, {len(rows):,} to write")

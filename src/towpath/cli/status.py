@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
+lazy from prefect.client.orchestration import get_client
 
-from towpath.cli.prefect_api import prefect_client
+from towpath.cli.prefect_api import prefect_api
 from towpath.cli.run_history import Json, RunHistory, started
 from towpath.cli.show import show_notes, show_table
+from towpath.config.deployments import TRIAL
 from towpath.config.files import AnyPipeline, chosen_files, read_pipeline
-from towpath.config.tags import TRIAL
 from towpath.core.summary import COUNTS
 from towpath.errors import TowpathError, counted
 lazy from towpath.blocks import resolve
@@ -24,7 +25,7 @@ def main(options: Namespace) -> int:
     pipelines = list(map(read_pipeline, chosen_files(options.pipelines)))
     rows: list[list[object]] = []
     notes: list[str] = []
-    with prefect_client() as client:
+    with prefect_api(), get_client(sync_client=True) as client:
         history = RunHistory(client, pipelines)
         summaries, waiting = history.summaries(), history.waiting()
         for pipeline in pipelines:
@@ -50,7 +51,7 @@ def main(options: Namespace) -> int:
 
 
 def _tables(run: Json, summary: list[Json]) -> list[Json]:
-    """The failures come first. A summary that does not agree with the run's state is an earlier attempt's."""
+    """Return the summary's rows, failures first. If they contradict the run's state, an earlier attempt wrote them."""
     has_failure = any(row["state"] == "failed" for row in summary)
     if run["state_type"] == "RUNNING" or has_failure == (run["state_type"] == "COMPLETED"):
         return []
@@ -80,7 +81,7 @@ def _time(run: Json, pipeline: AnyPipeline) -> str:
 
 
 def _lateness(success: Json, pipeline: AnyPipeline) -> str | None:
-    """How long ago the schedule first fell due after the last success."""
+    """Return how long ago the first run after the last success was due, or None if it is not late."""
     if not pipeline.schedule or pipeline.paused:
         return None
     due = next(CronSim(pipeline.schedule, started(success).astimezone(ZoneInfo(pipeline.timezone))))

@@ -1,7 +1,7 @@
 """Compile a project's folder into Dataform's graph of actions."""
 
+import datetime as dt
 import json
-import os
 import re
 import subprocess
 import sys
@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from towpath.dataform.actions import reachable
+from towpath.config.build_models import BuildModels
+from towpath.config.templates import dated
+from towpath.dataform.actions import actions_of, reachable
 from towpath.dataform.packages import installed, manifest, wanted_by
 from towpath.dataform.protos import ROOT, compile_requests
 from towpath.dataform.scripts import without_slash_comments
+from towpath.dataform.selection import steps_of
 from towpath.errors import ConfigError
 
 MOST_SECONDS = 60
@@ -66,13 +69,12 @@ def _brief(error: Mapping[str, str]) -> str:
 
 
 def _texts(folder: Path, prefix: str = "", *, is_package: bool = False) -> Iterator[tuple[str, str]]:
-    for place, folders, names in os.walk(folder, followlinks=True):
+    for place, folders, names in folder.walk(follow_symlinks=True):
         folders[:] = sorted(each for each in folders if each[0] != "." and (is_package or each != "node_modules"))
-        inside = os.path.relpath(place, folder).replace(os.sep, "/").removeprefix(".")
         for name in sorted(each for each in names if each.endswith(_READ) and each[0] != "."):
-            path = Path(place, name)
+            path = place / name
             try:
-                yield prefix + (f"{inside}/{name}" if inside else name), path.read_bytes().decode("utf-8-sig")
+                yield prefix + path.relative_to(folder).as_posix(), path.read_bytes().decode("utf-8-sig")
             except UnicodeDecodeError:
                 if not is_package:
                     raise ConfigError(f"{path} is not UTF-8 text. Save it with that encoding.") from None
@@ -100,3 +102,14 @@ def _in_sandbox(given: dict[str, Any], project: Path) -> dict[str, Any]:
     if "fault" in reply:
         raise ConfigError(f"{project}: {reply['fault'].replace(ROOT + '/', '')}")
     return dict(reply["graph"])
+
+
+class Project:
+    """A pipeline's Dataform project, compiled and put in order."""
+
+    def __init__(self, pipeline: BuildModels, date: dt.date) -> None:
+        variables = {name: dated(value, date) for name, value in pipeline.vars.items()}
+        compiled = compile_project(Path(pipeline.project), variables, pipeline.core_version)
+        self.warnings = compiled.warnings
+        self.steps = steps_of(actions_of(compiled.graph), pipeline.select)
+        self.location = compiled.graph.get("projectConfig", {}).get("defaultLocation")
