@@ -166,16 +166,17 @@ def _mysql_family_server(folder, install, start, *settings):
     if os.geteuid() == 0:
         options.append("--user=root")
     subprocess.run([install[0], *options, *install[1:]], check=True, capture_output=True)
-    script = [f"CREATE USER etl@'%' IDENTIFIED BY '{PASSWORD}'", "GRANT ALL ON *.* TO etl@'%'", *_toronto_time_zone()]
+    script = [f"CREATE USER etl@'%' IDENTIFIED BY '{PASSWORD}'", "GRANT ALL ON *.* TO etl@'%' WITH GRANT OPTION"]
+    script += _toronto_time_zone()
     (folder / "start.sql").write_text("".join(f"{each};\n" for each in script))
     options += [f"--init-file={folder}/start.sql", "--bind-address=127.0.0.1", f"--port={port}", "--socket=socket"]
     with serving([start, *options, "--skip-name-resolve"], port, folder):
         yield port
 
 
-def mariadb_server(folder):
+def mariadb_server(folder, log_size="4M"):
     install = [program("mariadb-install-db"), "--skip-test-db"]
-    return _mysql_family_server(folder, install, program("mariadbd"), "--innodb-log-file-size=4M")
+    return _mysql_family_server(folder, install, program("mariadbd"), f"--innodb-log-file-size={log_size}")
 
 
 def mysql_server(folder):

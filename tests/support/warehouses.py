@@ -1,5 +1,6 @@
 """Each destination as the tests see it from outside. Their SQL says {s} for the test's own schema."""
 
+import datetime as dt
 import uuid
 from decimal import Decimal
 
@@ -7,6 +8,7 @@ import duckdb
 import psycopg
 import pymysql
 from google.api_core.exceptions import NotFound
+from pymysql.constants import FIELD_TYPE
 
 from support.google_cloud import PROJECT
 from support.servers import PASSWORD
@@ -34,7 +36,10 @@ class Warehouse:
     def state(self, table, columns):
         """Of the objects, those that rows were loaded from."""
         where = f"destination = '{self.table}'" + (" AND uri NOT LIKE 'column:%'" if table == "objects" else "")
-        return self.sql(f"SELECT {columns} FROM _towpath.{table} WHERE {where} ORDER BY 1")
+        return self.sql(f"SELECT {columns} FROM {self.state_table(table)} WHERE {where} ORDER BY 1")
+
+    def state_table(self, name):
+        return f"_towpath.{name}"
 
     def columns(self):
         """Of the table, or none if it is missing."""
@@ -127,7 +132,7 @@ class Redshift(Postgres):
 
 
 class MariaDb(Warehouse):
-    """MariaDB or MySQL, as a source only."""
+    """MariaDB or MySQL."""
 
     types = {"text": "text", "float": "double"}
 
@@ -137,10 +142,32 @@ class MariaDb(Warehouse):
         self.blocks = {"warehouse": connector("mysql+pymysql", port, "etl", "mysql")}
 
     def connect(self):
-        return pymysql.connect(host="127.0.0.1", port=self.port, user="etl", password=PASSWORD, autocommit=True)
+        login = {"host": "127.0.0.1", "port": self.port, "user": "etl", "password": PASSWORD}
+        return pymysql.connect(**login, autocommit=True, conv=_MYSQL_VALUES)
 
     def _run(self, text):
         with self.connect() as connection, connection.cursor() as cursor:
             cursor.execute("SET time_zone = '+00:00', sql_mode = '', NAMES utf8mb4")
             cursor.execute(text)
             return cursor.fetchall()
+
+    def create(self, definitions):
+        self.sql("CREATE SCHEMA {s} CHARSET utf8mb4")
+        self.sql(f"CREATE TABLE {{s}}.t ({definitions.format(**self.types)})")
+
+    def state_table(self, name):
+        return f"{self.schema}._towpath_{name}"
+
+    def grant(self, privileges):
+        """To a new user, who is named after the schema and has no other rights."""
+        self.sql(f"CREATE USER {{s}} IDENTIFIED BY '{PASSWORD}'")
+        self.sql(f"GRANT {privileges} ON {{s}}.* TO {{s}}")
+
+    def staging_tables(self):
+        return self.sql("SHOW TABLES FROM {s} LIKE '_towpath_stage%'")
+
+
+_MYSQL_VALUES = pymysql.converters.conversions | {
+    FIELD_TYPE.TIME: pymysql.converters.convert_time,
+    FIELD_TYPE.TIMESTAMP: lambda text: dt.datetime.fromisoformat(f"{text}Z"),
+}
