@@ -5,6 +5,8 @@ import gzip
 from collections.abc import Iterable
 from pathlib import Path
 
+lazy import openpyxl
+
 _HEADER = (
     "customer_id,customer_name,gender_cd,gender,birth_day,age,postal_cd,address,"
     "application_store_cd,application_date,status_cd"
@@ -44,8 +46,6 @@ def write_uploads(folder: Path) -> None:
 
 
 def write_targets(path: Path) -> None:
-    import openpyxl
-
     book = openpyxl.Workbook()
     sheet = book.worksheets[0]
     sheet.title = "Targets"

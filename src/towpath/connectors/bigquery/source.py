@@ -3,7 +3,6 @@
 import datetime as dt
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -17,16 +16,16 @@ from towpath.errors import DataError
 from towpath.values.types import TYPES
 
 
-@dataclass(frozen=True)
 class BigQuerySource:
-    client: Any
+    def __init__(self, block: Any) -> None:
+        self.client = block.gcp_credentials.get_bigquery_client()
 
     @property
     def identity(self) -> SourceId:
         return SourceId("bigquery", [self.client.project], format_1=[self.client.project])
 
     @contextmanager
-    def snapshot(self, options: SnapshotOptions) -> Iterator["BigQuerySnapshot"]:
+    def snapshot(self, options: SnapshotOptions) -> Iterator[BigQuerySnapshot]:
         yield BigQuerySnapshot(self.client, options)
 
 
@@ -75,7 +74,7 @@ def _is_protected(job: Any) -> bool:
     )
 
 
-def _batches(rows: Any, label: str) -> Generator[Sequence[pa.Array], None, None]:
+def _batches(rows: Any, label: str) -> Generator[Sequence[pa.Array]]:
     with google_errors(f"Reading {label}"):
         for batch in rows.to_arrow_iterable():
             yield batch.columns
