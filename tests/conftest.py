@@ -21,7 +21,7 @@ _home = tempfile.TemporaryDirectory()
 os.environ.update(servers.OFFLINE, PREFECT_HOME=_home.name, PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL")
 os.environ.update(XDG_CACHE_HOME=f"{sys.prefix}/cache")
 
-DESTINATIONS = ["duckdb", "postgres", "redshift", "bigquery"]
+DESTINATIONS = ["duckdb", "postgres", "redshift", "bigquery", "mariadb"]
 
 
 @pytest.fixture(scope="session")

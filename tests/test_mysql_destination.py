@@ -2,14 +2,11 @@
 
 import datetime as dt
 import signal
-import socket
-import threading
 from decimal import Decimal
 
 import pytest
 
-from support.project import ID_AND_TEXT
-from support.servers import PASSWORD, wait_until
+from support.servers import wait_until
 from support.warehouses import connector
 
 pytestmark = pytest.mark.destinations("mariadb", "mysql")
@@ -97,7 +94,7 @@ def test_a_row_that_the_server_skips_fails_the_load_by_its_line(project, warehou
 def test_keys_that_look_alike_stay_apart(project, warehouse, existing):
     if existing:
         warehouse.create(existing)
-    keys = [*LOOK_ALIKES, *((" " * 1_900 if existing else "x" * 70_000) + each for each in "ab")]
+    keys = [*LOOK_ALIKES, *((" " * 1_900 if existing else "x" * 15_000) + each for each in "ab")]
     project.pipeline("merge", {"key": "v"}, checks={"unique_key": "v", "row_conditions": "v <> 'a' OR id = 0"})
     project.write("landing/a.csv", csv(["id", "v"], *list(enumerate(keys))[::2]))
     project.run()
@@ -147,7 +144,7 @@ def test_a_replace_loses_no_row_of_another_table(project, warehouse):
     project.run()
     project.land(a="3,newer")
     assert "foreign key of 1 row" in project.fail()
-    warehouse.sql("CREATE TRIGGER {s}.purge_child AFTER DELETE ON {s}.t FOR EACH ROW DELETE FROM {s}.child")
+    warehouse.sql("CREATE TRIGGER {s}.keep BEFORE UPDATE ON {s}.t FOR EACH ROW SET NEW.v = OLD.v")
     project.land(a="1,newer")
     assert "A trigger" in project.fail()
     assert (warehouse.rows(), warehouse.sql("SELECT * FROM {s}.child")) == ([(1, "new"), (3, "new")], [(1,)])

@@ -28,6 +28,10 @@ class Dialect(ABC):
     def as_text(self, value: str) -> str:
         return f"CAST({value} AS VARCHAR)"
 
+    def trim_start(self, value: str, characters: str) -> str:
+        """Return the text without any of these letters and digits at its start."""
+        return f"LTRIM({value}, {self.literal(characters)})"
+
     def comparable(self, value: str, type: pa.DataType) -> str:
         """Return a form of the value that `=` and GROUP BY take, and find equal only if the values are identical."""
         return value

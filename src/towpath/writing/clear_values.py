@@ -71,7 +71,7 @@ class ClearValues:
         quoted = session.sql.quote(column.name)
         is_clear = f"{quoted} IS NOT NULL"
         if self._takes_plain_hashes(name):
-            is_clear = f"LENGTH({quoted}) <> 64 OR LTRIM({quoted}, '0123456789abcdef') <> ''"
+            is_clear = f"LENGTH({quoted}) <> 64 OR {session.sql.trim_start(quoted, '0123456789abcdef')} <> ''"
         empty = f"UPDATE {session.table} SET {quoted} = NULL WHERE {is_clear}"
         drop = f"ALTER TABLE {session.table} DROP COLUMN {quoted}"
         if name not in self._hashed:

@@ -13,6 +13,7 @@ from pymysql.constants import COMMAND
 from towpath.connectors.mysql.columns import quote
 from towpath.connectors.mysql.login import errors
 from towpath.connectors.mysql.rows import insert_values, load_data_text
+from towpath.connectors.mysql.zones import UNKNOWN_ZONE
 from towpath.errors import DataError, RefusedRowError
 
 _SETTINGS = (
@@ -25,6 +26,7 @@ _SETTINGS = (
     "sql_auto_is_null = OFF",
     "foreign_key_checks = ON",
     "unique_checks = ON",
+    "autocommit = ON",
     "completion_type = NO_CHAIN",
     "div_precision_increment = 30",
     "max_sort_length = 65536",  # A sort ignores the rest of a text.
@@ -37,10 +39,20 @@ _REFUSALS = {
     1062: "the row repeats a unique key of the table, whose collation may ignore case, accents and trailing spaces. "
     "Remove the row, use `mode: merge`, or give the key a binary collation.",
     1153: "the row is larger than the server's `max_allowed_packet`. Raise that.",
+    1364: "the row is new, and lacks a column that the table requires. Load that column, or give it a default.",
+    1451: "another table's foreign key refers to the row. Delete the rows that refer to it first.",
+    1644: "a trigger on the table refused the row. Mend the row or the trigger.",
     1452: "the row breaks a foreign key of the table. Load the row that it refers to first.",
     **dict.fromkeys([3819, 4025], "the row breaks a CHECK constraint of the table. Mend the row or the constraint."),
     **dict.fromkeys([*_CHANGED_A_VALUE, 1406, 1416, 3140], _UNFIT),
 }
+_SETUP_FAULTS = {
+    1290: "the server's options forbid it, as on a read-only replica. Load into the primary.",
+    1665: "the server's `binlog_format` is STATEMENT. Set it to ROW or MIXED.",
+    3750: "the server requires a primary key. Create the table yourself, with one.",
+    **dict.fromkeys([1117, 1118], "MySQL does not allow that many columns. Load fewer, or declare narrower types."),
+}
+_NO_DEFAULT = 1364
 _LOCAL_FILES_ARE_OFF = (1148, 3948, 4166)
 _PACKET_BYTES = 2**16
 
@@ -59,17 +71,39 @@ class LoadConnection:
         self.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         with suppress(DataError):  # It allows more than 196 text columns. MySQL asks for a privilege.
             self.query("SET innodb_strict_mode = OFF")
+        if self.is_mariadb:  # It allows hash joins, which a merge needs where the table has no index.
+            self.query(f"SET join_cache_level = 4, join_buffer_size = {2**26}, join_buffer_space_limit = {2**27}")
         ((self._packet_limit, self.folds_names),) = self.query("SELECT @@max_allowed_packet, @@lower_case_table_names")
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
         """Run a statement. Where another database would refuse a conversion, MySQL warns, so that fails it too."""
         with errors(self._doing):
-            self._cursor.execute(sql)
+            try:
+                self._cursor.execute(sql)
+            except pymysql.Error as error:
+                code, text = [*error.args, "", ""][:2]
+                select = sql.partition(") SELECT ")[2]
+                if code == _NO_DEFAULT and select and not self.query(f"SELECT {select} LIMIT 1"):
+                    return []  # The server asks for every required column even when there is no row to insert.
+                if problem := _REFUSALS.get(code) or _SETUP_FAULTS.get(code):
+                    raise DataError(f"{self._doing} failed: {problem}", text) from None
+                raise
             rows = list(self._cursor.fetchall())
             for _, code, text in self._connection.show_warnings() if self._cursor.warning_count else ():
                 if code in _CHANGED_A_VALUE:
                     raise DataError(f"{self._doing} failed: MySQL could not convert a value (warning {code}).", text)
         return rows
+
+    def set_zone(self, zone: str) -> bool:
+        """Set the connection's time zone, and say whether the server knows it."""
+        with errors(self._doing):
+            try:
+                self._cursor.execute("SET time_zone = %s", [zone])
+            except pymysql.Error as error:
+                if error.args[0] != UNKNOWN_ZONE:
+                    raise
+                return False
+        return True
 
     def evaluate(self, expression: str, texts: list[str]) -> list[Any]:
         """Return the expression's value for each text, which it calls v."""

@@ -7,10 +7,12 @@ from typing import Any
 
 import pymysql
 
+from towpath.connectors.sqlalchemy.url import url_of
 from towpath.errors import ConfigError, DataError, TransientError
 from towpath.util import stopping
 
-_PASSING = {1040, 1053, 1205, 1213, 1317, 1927, 2003, 2006, 2013, 2055}
+_LOCK_CONFLICTS = {1205, 1213, 3058}
+_PASSING = {1040, 1053, 1317, 1927, 2003, 2006, 2013, 2055}
 _ABOUT_THE_STATEMENT = {1044, 1046, 1049, 1052, 1054, 1060, 1064, 1142, 1143, 1146, 1305, 1792}  # these quote no cell
 # A run has its own `timeout`. Each server knows only some of these.
 _NO_LIMITS = (
@@ -26,6 +28,21 @@ _NO_LIMITS = (
 )
 
 
+def mysql_parameters(block: Any) -> dict[str, Any]:
+    url = url_of(block).set(drivername="mysql+pymysql")
+    _, given = url.get_dialect()().create_connect_args(url)
+    return {name: _meant(name, value) for name, value in {**given, **(block.connect_args or {})}.items()}
+
+
+def _meant(name: str, value: Any) -> Any:
+    """A blocks file gives every value as text, and to PyMySQL "false" is true."""
+    if isinstance(value, dict):
+        return {key: _meant(key, each) for key, each in value.items()}
+    if not isinstance(value, str) or name in ("user", "password", "database", "host"):
+        return value
+    return int(value) if value.isdecimal() else {"true": True, "false": False}.get(value.lower(), value)
+
+
 @contextmanager
 def errors(doing: str) -> Iterator[None]:
     try:
@@ -34,6 +51,8 @@ def errors(doing: str) -> Iterator[None]:
         code, text = [*error.args, "", ""][:2]
         if (code not in _ABOUT_THE_STATEMENT and "SSL" in str(text)) or code in (1045, 1130, 1698, 3159):
             raise DataError(f"{doing} was refused. Check its block's login and TLS options.", str(text)) from None
+        if code in _LOCK_CONFLICTS:
+            raise TransientError(f"{doing} failed: another connection holds a lock in MySQL (error {code}).") from None
         if code in _PASSING or isinstance(error, pymysql.InterfaceError):
             raise TransientError(f"{doing} failed: the connection to MySQL broke (error {code}).", str(text)) from None
         if code in _ABOUT_THE_STATEMENT:

@@ -2,9 +2,8 @@
 
 import datetime as dt
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -22,19 +21,16 @@ from towpath.connectors.mysql.columns import (
     quote,
     repeated_hour_guard,
 )
+from towpath.connectors.mysql.login import connected, errors, mysql_parameters
 from towpath.connectors.mysql.wire import batches
-from towpath.connectors.sqlalchemy.url import url_of
+from towpath.connectors.mysql.zones import UNKNOWN_ZONE, fixed_offset, unknown_zone
 from towpath.core.identity import SourceId
 from towpath.core.snapshot import Bound, Result, Snapshot, SnapshotOptions
 from towpath.core.transactions import open_around
-from towpath.errors import ConfigError, DataError, TransientError
+from towpath.errors import DataError
 from towpath.sources.query.statements import is_ordered_without_limit
-from towpath.util import stopping
 from towpath.values.sql import literal
 
-_PASSING = {1040, 1053, 1205, 1213, 1317, 1927, 2003, 2006, 2013, 2055}
-_ABOUT_THE_STATEMENT = {1044, 1046, 1049, 1052, 1054, 1060, 1064, 1142, 1143, 1146, 1305, 1792}  # these quote no cell
-_UNKNOWN_ZONE = 1298
 _NO_PRIVILEGE = 1227
 _OPEN_TRANSACTIONS = """
 SELECT CONCAT(trx_mysql_thread_id, '/', trx_started), trx_rows_modified > 0
@@ -47,43 +43,12 @@ _CUT_SHORT = {  # warnings, and the setting that each is about
 _SETTINGS = (
     "net_write_timeout = 3600",  # it waits on the destination
     "character_set_results = utf8mb4",
-    f"sql_select_limit = {2**64 - 1}",
     f"group_concat_max_len = {2**30 - 1}",
-)
-# A run has its own `timeout`. Each server knows only some of these.
-_NO_TIMEOUTS = (
-    "max_execution_time = 0",
-    "max_statement_time = 0",
-    "idle_transaction_timeout = 0",
-    "idle_readonly_transaction_timeout = 0",
-    "lock_wait_timeout = 31536000",
-    "wait_timeout = 2147483",  # the most that every platform takes
 )
 # Under these modes, MySQL copies a TIMESTAMP into a temporary table by way of local time.
 _DATE_MODES = ("NO_ZERO_DATE", "NO_ZERO_IN_DATE", "ALLOW_INVALID_DATES", "TRADITIONAL")
 _OPEN, _CLOSE = "/* towpath: begin */", "/* towpath: end */"
 _NO_LIMIT = f"LIMIT {2**63 - 1}"
-
-
-@contextmanager
-def _errors(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except pymysql.Error as error:
-        code, text = [*error.args, "", ""][:2]
-        if (code not in _ABOUT_THE_STATEMENT and "SSL" in str(text)) or code in (1045, 1130, 1698, 3159):
-            raise DataError(f"{doing} was refused. Check its block's login and TLS options.", str(text)) from None
-        if code in _PASSING or isinstance(error, pymysql.InterfaceError):
-            raise TransientError(f"{doing} failed: the connection to MySQL broke (error {code}).", str(text)) from None
-        if code in _ABOUT_THE_STATEMENT:
-            raise DataError(f"{doing} failed in MySQL: {text}") from None
-        raise DataError(f"{doing} failed in MySQL: error {code}.", str(text)) from None
-
-
-def _server_of(connection: Any) -> object:
-    with _errors("Starting to read"), connection.cursor() as cursor:
-        cursor.execute("SELECT @@hostname, @@port")
-        return cursor.fetchall()
 
 
 @dataclass(frozen=True)
@@ -95,33 +60,12 @@ class MySqlSource:
         host, port, *rest = given = [self.parameters.get(name) for name in ("host", "port", "database", "unix_socket")]
         return SourceId("mysql", [str(host).lower(), str(port or 3306), *rest], format_1=given)
 
-    def _connect(self) -> Any:
-        doing = f"Connecting to MySQL at {self.parameters.get('host', 'its socket')}"
-        # Values stay the bytes that the server sent, for Arrow to read a column at a time.
-        raw = {"charset": "utf8mb4", "use_unicode": False, "conv": encoders, "cursorclass": pymysql.cursors.SSCursor}
-        with _errors(doing):
-            try:
-                return pymysql.connect(**{"connect_timeout": 30, **self.parameters, **raw})
-            except (TypeError, ValueError, OSError) as error:
-                raise ConfigError(f"{doing}: its block has an option that cannot be used.", str(error)) from None
-
-    def _kill(self, server: object, thread_id: int) -> None:
-        """KILL QUERY would let some queries, such as one in SLEEP(), end as if they had succeeded."""
-        with self._connect() as other, other.cursor() as cursor:
-            if _server_of(other) == server:  # behind a load balancer, the id could be a stranger's on another server
-                cursor.execute(f"KILL CONNECTION {thread_id}")
-
     @contextmanager
     def snapshot(self, options: SnapshotOptions) -> Iterator[MySqlSnapshot]:
-        connection = self._connect()
-        try:
-            with stopping.cancellable(partial(self._kill, _server_of(connection), connection.thread_id())):
-                yield MySqlSnapshot(connection, options)
-        finally:
-            if unread := connection._result:
-                unread.unbuffered_active = False  # or PyMySQL reads the rest of the rows, however many
-            with suppress(pymysql.Error):
-                connection.close()
+        # Values stay the bytes that the server sent, for Arrow to read a column at a time.
+        raw = {"use_unicode": False, "conv": encoders, "cursorclass": pymysql.cursors.SSCursor}
+        with connected({**self.parameters, **raw}) as connection:
+            yield MySqlSnapshot(connection, options)
 
 
 class MySqlSnapshot(Snapshot):
@@ -131,15 +75,10 @@ class MySqlSnapshot(Snapshot):
         super().__init__(options.timezone)
         self._cursor = connection.cursor()
         self._is_mariadb = "MariaDB" in connection.server_version
-        self._offset = _fixed_offset(self.timezone)
+        self._offset = fixed_offset(self.timezone)
         self._tables: dict[str, str] = {}  # by the query that reads the whole of each
-        with _errors("Starting to read"):
+        with errors("Starting to read"):
             self._cursor.execute(f"SET {', '.join(_SETTINGS)}")
-            for setting in _NO_TIMEOUTS:
-                with suppress(pymysql.OperationalError):
-                    self._cursor.execute(f"SET {setting}")
-            with suppress(pymysql.OperationalError):  # MySQL 8 asks for a privilege
-                self._cursor.execute("SET max_error_count = 65535")
             self._modes: list[str] = self._rows("SELECT @@sql_mode")[0][0].split(",")
             if options.lists_transactions:
                 self.open_transactions = open_around(self._other_transactions, self._begin)
@@ -192,7 +131,7 @@ class MySqlSnapshot(Snapshot):
 
     def read(self, sql: str, label: str, as_is: Callable[[str], bool] = lambda _: False) -> Result:
         source = sql.rpartition(_OPEN)[2].partition(f"\n{_CLOSE}")[0]  # without what a cursor has put around it
-        with _errors(f"Reading {label}"):
+        with errors(f"Reading {label}"):
             *schema, table = self._tables.get(source, "").split(".")
             is_table = bool(table) and self._is_base_table(".".join(schema), table)
             offset = "+00:00" if is_table else self._offset  # a table, unlike a view, has no SQL to see the zone
@@ -220,7 +159,7 @@ class MySqlSnapshot(Snapshot):
 
     def look_up(self, sql: str, label: str) -> list[list[str]]:
         """Not by `read`, for which the server would have to know the pipeline's zone."""
-        with _errors(f"Reading {label}"):
+        with errors(f"Reading {label}"):
             return self._rows(sql)
 
     def _rows(self, sql: str, *values: str) -> list[list[str]]:
@@ -231,11 +170,9 @@ class MySqlSnapshot(Snapshot):
         try:
             self._rows("SET time_zone = %s, sql_mode = %s", zone, ",".join(modes))
         except pymysql.Error as error:
-            if error.args[0] != _UNKNOWN_ZONE:
+            if error.args[0] != UNKNOWN_ZONE:
                 raise
-            raise DataError(
-                f"MySQL does not know the zone {self.timezone}. Load its time zone tables, or set `timezone: UTC`."
-            ) from None
+            raise unknown_zone(zone) from None
 
     def _fields(self, sql: str) -> list[Any]:
         """Describe the query's columns, each with the character set that it is stored in."""
@@ -273,7 +210,7 @@ class MySqlSnapshot(Snapshot):
         self, sql: str, label: str, guards: Sequence[Guard], zone: str, modes: Sequence[str]
     ) -> Generator[Sequence[pa.Array]]:
         """With guards, the last column has the number of the first that each row fails."""
-        with _errors(f"Reading {label}"):
+        with errors(f"Reading {label}"):
             self._set_session(zone, modes)
             self._cursor.execute(sql)
             first = 1
@@ -292,30 +229,8 @@ class MySqlSnapshot(Snapshot):
                     )
 
 
-def _fixed_offset(timezone: str) -> str | None:
-    """The zone's offset, if that has been the same since 1990. Many servers know no zone by name."""
-    now = dt.datetime.now(ZoneInfo(timezone))
-    offsets = {(now - dt.timedelta(days)).isoformat()[-6:] for days in range(0, (now.year - 1989) * 365, 30)}
-    return offsets.pop() if len(offsets) == 1 else None
-
-
 def _is_repeated(local: dt.datetime) -> bool:
     return local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
-
-
-def mysql_parameters(block: Any) -> dict[str, Any]:
-    url = url_of(block).set(drivername="mysql+pymysql")
-    _, given = url.get_dialect()().create_connect_args(url)
-    return {name: _meant(name, value) for name, value in {**given, **(block.connect_args or {})}.items()}
-
-
-def _meant(name: str, value: Any) -> Any:
-    """A blocks file gives every value as text, and to PyMySQL "false" is true."""
-    if isinstance(value, dict):
-        return {key: _meant(key, each) for key, each in value.items()}
-    if not isinstance(value, str) or name in ("user", "password", "database", "host"):
-        return value
-    return int(value) if value.isdecimal() else {"true": True, "false": False}.get(value.lower(), value)
 
 
 def from_block(block: Any) -> MySqlSource:

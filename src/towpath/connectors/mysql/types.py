@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towpath.core.database import TableColumn
+from towpath.core.table import TableColumn
 from towpath.values.arrays import Numbers, flags, plain, text_bytes
 from towpath.values.types import NUMBER, SIZED_NUMBER, TYPES, decimal, is_native, native
 
@@ -49,15 +49,26 @@ def sql_type(type: pa.DataType, collation: str) -> str:
     """Spell the type of a new column. JSON is kept as text, since MySQL's JSON type rounds numbers."""
     if is_native(type, "mysql"):
         return str(type.type_name)
-    if pa.types.is_decimal(type := SIZED_NUMBER if type == NUMBER else type):
-        scale = min(type.scale, 30)
-        return f"decimal({min(type.precision - type.scale + scale, 65)},{scale})"
-    if is_native(type) or type in (pa.string(), TYPES["json"]):
+    type = SIZED_NUMBER if type == NUMBER else type
+    if pa.types.is_decimal(type) and type.precision <= 65 and type.scale <= 30:
+        return f"decimal({type.precision},{type.scale})"
+    if pa.types.is_unsigned_integer(type):
+        return f"{sql_type(pa.type_for_alias(str(type)[1:]), collation)} unsigned"
+    if is_native(type) or pa.types.is_decimal(type) or type in (pa.string(), TYPES["json"]):
         return f"longtext COLLATE {collation}"
     if type == pa.bool_():
         return "tinyint(1)"
     name = next(name for name, known in _TYPES.items() if known == type)
     return f"{name}(6)" if "time" in name else name
+
+
+def index_part(spelt: str, characters: int) -> str | None:
+    """Return what follows a column's name in an index, or None if its type cannot be indexed."""
+    if sized := re.match(r"(?:var)?(?:char|binary)\((\d+)", spelt):
+        return f"({characters})" if int(sized[1]) > characters else ""
+    if re.match(r"\w*(text|blob)", spelt):
+        return f"({min(characters, 63) if spelt.startswith('tiny') else characters})"
+    return None if re.match(r"json|geom|vector|(multi)?(point|linestring|polygon)", spelt) else ""
 
 
 def table_column(name: str, spelt: str, evaluate: Evaluate) -> TableColumn:
