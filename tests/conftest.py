@@ -192,7 +192,14 @@ def pytest_generate_tests(metafunc):
     parametrize = metafunc.parametrize  # which pytest's own hook then calls for each mark
     metafunc.parametrize = lambda names, cases, **options: parametrize(*_with_mysql(names, cases), **options)
     if marker := metafunc.definition.get_closest_marker("destinations"):
-        metafunc.parametrize("warehouse", marker.args or DESTINATIONS, indirect=True)
+        kinds = marker.args or DESTINATIONS
+        if not marker.args and metafunc.module.__name__ == "test_contract":
+            kinds = [*kinds, "mysql"]
+        # Of the loads into MySQL and MariaDB, the default suite has time for those that are marked `quick`.
+        is_quick = metafunc.definition.get_closest_marker("quick")
+        heavy = ["mysql"] if is_quick else ["mysql", "mariadb"]
+        cases = [pytest.param(kind, marks=[pytest.mark.heavy] if kind in heavy else []) for kind in kinds]
+        metafunc.parametrize("warehouse", cases, indirect=True)
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.destinations
 MERGE = {"key": ["id"]}
 
 
+@pytest.mark.quick
 def test_replace_loads_every_file_and_only_when_something_changed(project, warehouse):
     project.pipeline()
     project.land(a="1,a", b="2,b")
@@ -48,6 +49,7 @@ def test_merge_lets_the_last_to_arrive_win(project, warehouse):
     assert warehouse.rows() == [(1, "a"), (2, None), (3, "z")]
 
 
+@pytest.mark.quick
 def test_merge_lets_the_highest_win_even_in_the_table(project, warehouse):
     project.pipeline("merge", MERGE | {"order_by": "n"}, columns=[*ID_AND_TEXT, {"name": "n", "type": "integer"}])
     project.write("landing/a.csv", "id,v,n\n1,new,2\n1,old,1\n1,unknown,\n2,old,1\n3,old,1\n4,old,1\n5,old,\n")
@@ -57,6 +59,7 @@ def test_merge_lets_the_highest_win_even_in_the_table(project, warehouse):
     assert warehouse.rows("id, v") == [(1, "new"), (2, "new"), (3, "tie"), (4, "old"), (5, "known")]
 
 
+@pytest.mark.quick
 def test_every_type_arrives_exactly(project, warehouse):
     values = {
         "integer": ("-9223372036854775808", -(2**63)),
@@ -111,6 +114,7 @@ def test_a_first_load_that_fails_a_check_leaves_no_table(project, warehouse):
     assert warehouse.columns() == []
 
 
+@pytest.mark.quick
 def test_new_columns_are_added_only_when_allowed_and_checked(project, warehouse):
     project.pipeline("append", columns=[])
     project.land(a="01,a")

@@ -66,12 +66,34 @@ def test_a_table_is_wholly_old_or_new_and_a_rerun_is_exact(project, warehouse, m
     warehouse.sql("CREATE SCHEMA {s}")
     project.pipeline(mode, {"key": "id"} if mode == "merge" else {}, checks={"non_null": "id"})
     with against_database(project, warehouse) as saboteur:
-        sweep(project, saboteur, "COMMIT", start_over, lambda: sorted(warehouse.rows()), OLD, sorted(NEW[mode]))
+        sweep(
+            project,
+            saboteur,
+            getattr(warehouse, "commit", "COMMIT"),
+            start_over,
+            lambda: sorted(warehouse.rows()),
+            OLD,
+            sorted(NEW[mode]),
+        )
     for table in warehouse.staging_tables() if hasattr(warehouse, "proxy") else ():
         assert warehouse.client.get_table(table).expires
         warehouse.client.delete_table(table)
     for key in aws.keys(warehouse.bucket) if hasattr(warehouse, "bucket") else ():  # see the next test
         aws.s3.delete_object(Bucket=warehouse.bucket, Key=key)
+
+
+@pytest.mark.destinations("mariadb")
+def test_a_first_load_into_mysql_leaves_a_whole_table_or_none(project, warehouse):
+    def found():
+        return warehouse.rows() if warehouse.columns() else None
+
+    warehouse.sql("CREATE SCHEMA {s}")
+    project.pipeline("append")
+    project.land(a="1,old\n2,old")
+    project.run()
+    with against_database(project, warehouse) as saboteur:
+        sweep(project, saboteur, "RENAME", lambda: warehouse.sql("DROP TABLE {s}.t"), found, None, OLD)
+    assert warehouse.staging_tables() == []
 
 
 @pytest.mark.destinations("redshift")

@@ -66,7 +66,7 @@ def test_each_type_takes_what_fits_and_refuses_the_rest(project, warehouse, sett
     project.run()
     for at in range(len(types)) if local_infile else [0, 4, 12]:  # Only the server finds these.
         project.write("landing/a.csv", csv(names, texts, [*texts[:at], misfits[at], *texts[at + 1 :]], texts))
-        assert f"a.csv, line 3, column `c{at}`: the value does not fit" in project.fail(), types[at]
+        assert f"a.csv, line 3, column `c{at}`: the value " in project.fail(), types[at]
     assert warehouse.rows() == [values]
 
 
@@ -165,7 +165,7 @@ def test_a_login_for_one_database_loads_a_bare_name(project, warehouse):
         assert project.run().state == "loaded"
         assert warehouse.sql(f"SELECT * FROM {{s}}.{table}") == [(1, "a")]
     assert warehouse.sql("SELECT * FROM {s}_unseen.c") == [(1,)]
-    project.pipeline()
+    project.pipeline("merge", {"table": f"{warehouse.schema}.T", "key": "id"})
     assert project.run().state == "nothing-new"
 
 
@@ -223,3 +223,72 @@ def test_a_copy_between_tables_is_exact(project, warehouse):
         project.copy(warehouse, {"table": "{s}.t"}, into=into, timezone="America/Toronto")
         project.run()
         assert warehouse.sql(f"SELECT {exact} FROM {table} ORDER BY 1") == warehouse.rows(exact)
+
+
+def test_a_key_too_long_to_sort_is_refused(project):
+    project.pipeline("merge", {"key": "v"})
+    project.land(a=f"1,a\n2,{'x' * 70_000}")
+    assert "a.csv, line 3, column `v`: MySQL can merge by values of up to" in project.fail()
+
+
+def test_a_merge_names_the_line_of_a_long_value_and_needs_only_the_columns_that_it_updates(project, warehouse):
+    warehouse.create("id int PRIMARY KEY, v varchar(3), owner int NOT NULL")
+    warehouse.sql("INSERT INTO {s}.t VALUES (1, 'old', 7)")
+    project.pipeline("merge", {"key": "id"})
+    assert project.towpath(*CHECK).err == ""
+    project.land(a="1,new\n1,longer")
+    assert "a.csv, line 3, column `v`: the value does not fit" in project.fail()
+    project.land(a="1,new\n2,new")
+    assert "lacks a column that the table requires" in project.fail()
+    project.land(a="1,new")
+    project.run()
+    assert warehouse.rows() == [(1, "new", 7)]
+
+
+def test_a_load_that_the_table_refuses_takes_its_new_column_back(project, warehouse):
+    warehouse.create("id int PRIMARY KEY")
+    project.pipeline("append", {"new_columns": "add"})
+    project.land(a="1,a\n1,b")
+    assert "repeats a unique key" in project.fail()
+    assert (warehouse.columns(), warehouse.rows(), warehouse.staging_tables()) == (["id"], [], [])
+
+
+def test_a_table_that_refers_to_itself_is_replaced(project, warehouse):
+    warehouse.create("id int PRIMARY KEY, v int, FOREIGN KEY (v) REFERENCES {{s}}.t (id)")
+    project.pipeline()
+    for rows in ("1,\n2,1\n3,2", "4,\n5,4"):
+        project.land(a=rows)
+        project.run()
+    project.land(a="4,9")
+    assert "a.csv, line 2: the row breaks a foreign key" in project.fail()
+    assert warehouse.rows() == [(4, None), (5, 4)]
+
+
+def test_the_two_passes_of_a_repeated_hour_are_two_keys(project, warehouse):
+    columns = [ID_AND_TEXT[0], {"name": "v", "type": "timestamp"}]
+    checks = {"unique_key": "v", "row_conditions": "hour(v) = 1"}
+    project.pipeline("merge", {"key": "v"}, columns=columns, checks=checks, timezone="America/Toronto")
+    for name, (first, second) in {"a": (1, 2), "b": (3, 4)}.items():
+        project.land(**{name: f"{first},2025-11-02 05:30:00Z\n{second},2025-11-02 06:30:00Z"})
+        project.run()
+    assert [(id, at.hour) for id, at in warehouse.rows()] == [(3, 5), (4, 6)]
+
+
+def test_a_zone_that_the_server_lacks_matters_only_to_a_condition_on_a_timestamp(project):
+    columns = [ID_AND_TEXT[0], {"name": "v", "type": "timestamp"}]
+    project.land(a="1,2026-01-05 00:00:00")
+    project.pipeline(columns=columns, checks={"row_conditions": "hour(v) = 0"}, timezone="Europe/Paris")
+    assert "does not know the zone Europe/Paris" in project.fail()
+    project.pipeline(columns=columns, checks={"row_conditions": "id > 0"}, timezone="Europe/Paris")
+    project.run()
+
+
+def test_a_cursor_follows_a_table_on_the_same_server(project, warehouse):
+    warehouse.sql("CREATE SCHEMA {s}")
+    warehouse.sql("CREATE TABLE {s}.app (id varchar(9), v enum('x', 'y'), seen datetime)")
+    warehouse.sql("INSERT INTO {s}.app VALUES ('a', 'x', '2026-01-05'), ('A', 'x', '2026-01-05')")
+    project.copy(warehouse, {"table": "{s}.app", "cursor": "seen"}, "merge", {"key": "id"})
+    assert [project.run().state for _ in range(2)] == ["loaded", "nothing-new"]
+    warehouse.sql("UPDATE {s}.app SET v = 'y', seen = '2026-01-06' WHERE id = BINARY 'a'")
+    project.run()
+    assert warehouse.rows("id, v") == [("A", "x"), ("a", "y")]

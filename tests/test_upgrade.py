@@ -66,7 +66,7 @@ def restore(project, warehouse, tables):
         warehouse.sql(f"INSERT INTO {name} VALUES ({'), ('.join(values)})")
 
 
-@pytest.mark.destinations
+@pytest.mark.destinations("duckdb", "postgres", "redshift", "bigquery")  # those that format 1 had
 def test_an_upgrade_loads_no_file_or_date_again(project, warehouse, aws, request, monkeypatch):
     aws.s3.create_bucket(Bucket="format-1")
     for key, content in FILES.items():

@@ -121,7 +121,9 @@ def against_database(project, warehouse):
         name = "login" if "login" in warehouse.blocks else "warehouse"
         login, plain = warehouse.blocks[name]["connection_info"], {"sslmode": "disable", "gssencmode": "disable"}
         with relay(login["port"], saboteur := OnTheWire(project)) as port:
-            project.add_blocks(**{name: connector(login["driver"], port, "postgres", login["database"], query=plain)})
+            options = {"query": plain} if "postgres" in login["driver"] else {}
+            relayed = connector(login["driver"], port, login["username"], login["database"], **options)
+            project.add_blocks(**{name: relayed})
             yield saboteur
     else:
         yield Inside(project)

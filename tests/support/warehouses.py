@@ -135,6 +135,7 @@ class MariaDb(Warehouse):
     """MariaDB or MySQL."""
 
     types = {"text": "text", "float": "double"}
+    commit = "COMMIT WORK"  # A work table's rows have a plain COMMIT.
 
     def __init__(self, port):
         super().__init__()

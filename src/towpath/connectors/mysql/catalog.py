@@ -65,9 +65,3 @@ class Catalog:
             table = session.qualified(schema, name)
             keys.append(ForeignKey(f"{schema}.{name}", table, columns, referenced, session.is_named(schema, name)))
         return keys
-
-    def leading_columns(self) -> list[str]:
-        """Return the first column of each index in which a value can be looked up."""
-        where = f"{self._where} AND seq_in_index = 1 AND index_type = 'BTREE' AND column_name IS NOT NULL"
-        found = self._session.query(f"SELECT column_name FROM information_schema.statistics WHERE {where}")
-        return [name for (name,) in found]

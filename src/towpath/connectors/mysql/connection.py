@@ -71,7 +71,10 @@ class LoadConnection:
         self.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         with suppress(DataError):  # It allows more than 196 text columns. MySQL asks for a privilege.
             self.query("SET innodb_strict_mode = OFF")
-        if self.is_mariadb:  # It allows hash joins, which a merge needs where the table has no index.
+        if self.is_mariadb:
+            # The cache would give `A` the answer for `a`.
+            self.query("SET optimizer_switch = 'subquery_cache=off'")
+            # A merge needs hash joins where the table has no index.
             self.query(f"SET join_cache_level = 4, join_buffer_size = {2**26}, join_buffer_space_limit = {2**27}")
         ((self._packet_limit, self.folds_names),) = self.query("SELECT @@max_allowed_packet, @@lower_case_table_names")
 

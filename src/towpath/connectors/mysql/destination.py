@@ -34,7 +34,7 @@ class MySql(Database):
     def session(self, target: Target, *, writing: bool = True) -> Iterator[MySqlSession]:
         check_names(target.name, ())
         with connected(self._parameters) as connection:
-            session = MySqlSession(LoadConnection(connection, f"Loading {target.name}"), target)
+            session = MySqlSession(LoadConnection(connection, f"Loading {target.name}"), target, writing=writing)
             try:
                 yield session
             except Exception:  # A run that is being stopped does not wait for this. The next load does it.

@@ -1,14 +1,18 @@
 """MySQL's SQL, in which text is compared exactly whatever its column's collation."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 
 import pyarrow as pa
 
 from towpath.connectors.mysql.columns import quote
 from towpath.connectors.mysql.types import sql_type
+from towpath.connectors.mysql.work_tables import ROW_ID
 from towpath.core.dialect import Dialect
 from towpath.values.sql import literal
 from towpath.values.types import TYPES
+
+_UNMATCHED = re.compile(r"FROM (`[^`]+`\.`\w+`) AS _s WHERE NOT EXISTS \(SELECT 1 FROM (`[^`]+`\.`[^`]+`) AS _t WHERE")
 
 
 class MySqlDialect(Dialect):
@@ -50,6 +54,11 @@ class MySqlDialect(Dialect):
 
     def highest_first(self, column: str) -> str:
         return f"{column} DESC"
+
+    def insert(self, table: str, columns: Iterable[str], select: str) -> str:
+        """For NOT EXISTS, MariaDB scans a table that has no index once for each row. A join can use the stage's."""
+        joined = rf"FROM \1 AS _s WHERE _s.{ROW_ID} NOT IN (SELECT _s.{ROW_ID} FROM \1 AS _s JOIN \2 AS _t ON"
+        return super().insert(table, columns, _UNMATCHED.sub(joined, select))
 
     def update_from(self, table: str, values: Mapping[str, str], stage: str, matches: str) -> str:
         changes = ", ".join(f"_t.{column} = {value}" for column, value in values.items())

@@ -37,8 +37,9 @@ _ROW_CONDITION = re.compile(r"SELECT COUNT\(\*\) FROM `[^`]+`\.`[^`]+` WHERE NOT
 
 
 class MySqlSession(Session):
-    def __init__(self, connection: LoadConnection, target: Target) -> None:
+    def __init__(self, connection: LoadConnection, target: Target, *, writing: bool) -> None:
         self._connection, self._target = connection, target
+        self._may_delete = writing and not target.only_inserts
         schema, _, name = (target.name.lower() if connection.folds_names else target.name).rpartition(".")
         super().__init__(MySqlDialect(connection.collation), schema, name)
         self.is_on_stand_in = False
@@ -81,7 +82,7 @@ class MySqlSession(Session):
     # Tables
 
     def describe(self) -> Table | None:
-        self._found = self._catalog.describe(self._connection.evaluate, with_references=self._is_in_database)
+        self._found = self._catalog.describe(self._connection.evaluate, with_references=self._may_delete)
         self._columns |= {fold(each.name): each for each in self._found.columns} if self._found else {}
         return self._found
 
@@ -106,9 +107,7 @@ class MySqlSession(Session):
         self.create_schema(self._schema)
         for name, columns in tables.items():
             # Times are DATETIME in UTC, since TIMESTAMP ends in 2038.
-            fields = [
-                each.with_type(TYPES["datetime"]) if each.type == TYPES["timestamp"] else each for each in columns
-            ]
+            fields = [c.with_type(TYPES["datetime"]) if c.type == TYPES["timestamp"] else c for c in columns]
             keys = ["destination", "uri" if "uri" in columns.names else "version"]
             self._create(f"IF NOT EXISTS {self.state_table(name)}", fields, keys, PRIMARY_KEY)
 
@@ -219,9 +218,8 @@ class MySqlSession(Session):
         name = f"'towpath:{hashlib.sha256(self.key.encode()).hexdigest()[:40]}'"
         ((is_taken, holder),) = self.query(f"SELECT GET_LOCK({name}, 2), IS_USED_LOCK({name})")
         if not is_taken:
-            logging.getLogger("towpath").info(
-                "%s is waiting for a lock in MySQL, held by connection %s.", self.key, holder
-            )
+            message = f"Loading {self.key} is waiting for a lock in MySQL, held by connection {holder}."
+            logging.getLogger("towpath").info("%s", message)
             if self.query(f"SELECT GET_LOCK({name}, {_YEAR})") != [(1,)]:
                 raise TransientError(f"The wait for the lock on {self.key} was interrupted.")
 
@@ -232,7 +230,7 @@ class MySqlSession(Session):
         """RENAME commits, and then publishes a new table. A load state is void without its table, so that is atomic."""
         self._uncommitted_columns, self.is_on_stand_in = [], False  # Even a commit that fails may have gone through.
         if self.table == self._published:
-            self.query("COMMIT")
+            self.query("COMMIT WORK")
         elif self._catalog.exists():
             raise StalePlanError(f"{self.key} was created while the run was under way.")
         else:
