@@ -32,6 +32,7 @@ BLOCKS = {
     "pg": login("postgresql+psycopg"),
     "my": login("mysql+pymysql"),
     "my-url": {"type": "sqlalchemy-connector", "connection_info": "mysql://etl:${UNSET}@127.0.0.1/app"},
+    "lite": {"type": "sqlalchemy-connector", "connection_info": "sqlite:///app.db"},
     "any-url": {"type": "sqlalchemy-connector", "connection_info": "${UNSET}"},
     "rs-login": login("redshift+psycopg2"),
     "rs": {"type": "redshift-warehouse", "connector": "rs-login", "staging": "landing"},
@@ -46,8 +47,9 @@ RENAMED = {"columns": [], "filters": [{"rename": {"v": "Net ($)"}}]}
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        (into("my"), "`my` is a MySQL login, which cannot be loaded into"),
-        (into("my-url"), "is a MySQL login"),
+        (into("lite"), "which cannot be loaded into"),
+        (into("my") | column("v "), "MySQL allows a name 64 characters"),
+        (into("my-url", "app._towpath_loads"), "kept for the load state"),
         (into("rs-login"), "Name it in a redshift-warehouse block"),
         (MODELS | {"database": "pg"}, "Models run on BigQuery and DuckDB"),
         (MODELS | {"database": "rs"}, "Models run on BigQuery and DuckDB"),

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import pytest
 
+from support.project import ID_AND_TEXT
 from support.servers import wait_until
 from support.warehouses import connector
 
