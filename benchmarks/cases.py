@@ -122,6 +122,33 @@ def from_csv(shape, files, kind, scene, rows):
     return Case(csv_contenders(shape, scene, place, floor), reset, summed(warehouse, shape), shape.expected(rows))
 
 
+def into_mysql(shape, start, local_infile, scene, rows):
+    """The floor is LOAD DATA, by the command-line client, of an unpacked CSV file into a table of the same types."""
+    warehouse = warehouses.MariaDb(scene.enter_context(start(scene.folder, log_size="1G")))
+    warehouse.sql(f"SET GLOBAL local_infile = {local_infile}")
+    (scene.folder / "landing").symlink_to(shape.files(rows, 1))
+    scene.describe(
+        {"flow": "load-files", "source": {"store": "landing"}} | reading(shape) | into(),
+        landing={"type": "local-file-system", "basepath": "landing"},
+        warehouse=warehouse.block,
+    )
+
+    def prepare():
+        subprocess.run(TOWPATH, cwd=scene.folder, check=True, capture_output=True)
+        warehouse.sql("CREATE TABLE mysql.shape LIKE raw.t")
+        duckdb.sql(f"COPY (SELECT {', '.join(shape.kept)} FROM ({shape.query(0, rows)})) TO '{scene.folder}/rows.csv'")
+
+    load = (
+        "SET GLOBAL local_infile = ON; CREATE DATABASE raw; CREATE TABLE raw.t LIKE mysql.shape; "
+        "LOAD DATA LOCAL INFILE 'rows.csv' INTO TABLE raw.t CHARSET utf8mb4 FIELDS TERMINATED BY ',' IGNORE 1 LINES; "
+        f"SET GLOBAL local_infile = {local_infile}"
+    )
+    login = ["--no-defaults", "-h127.0.0.1", f"-P{warehouse.port}", "-uetl", f"-p{servers.PASSWORD}"]
+    floor = Contender("floor", [servers.program("mariadb"), *login, "--local-infile", "-e", load], prepare)
+    reset = partial(warehouse.sql, "DROP DATABASE IF EXISTS raw")
+    return Case([Contender("towpath", TOWPATH), floor], reset, summed(warehouse, shape), shape.expected(rows))
+
+
 def by_routes(shape, files, scene, rows):
     case = from_csv(shape, files, "duckdb", scene, rows)
     pipeline = {"flow": "route-files", "source": {"store": "landing"}}
@@ -191,6 +218,11 @@ CASES = {
     **{f"{name}-duckdb": (partial(from_csv, *each, "duckdb"), LARGE) for name, each in INPUTS.items()},
     **{f"{name}-postgres": (partial(from_csv, *each, "postgres"), LARGE) for name, each in INPUTS.items()},
     **{f"{name}-parquet": (partial(to_parquet, *each), LARGE) for name, each in INPUTS.items()},
+    **{
+        f"customers-{name}{suffix}": (partial(into_mysql, CUSTOMERS, start, local_infile), 5_000_000)
+        for name, start in {"mariadb": servers.mariadb_server, "mysql": servers.mysql_server}.items()
+        for suffix, local_infile in {"": "ON", "-inserts": "OFF"}.items()
+    },
     "postgres-postgres": (partial(from_postgres, KEYWORDS, 1, "postgres"), LARGE),
     "postgres-duckdb": (partial(from_postgres, ORDERS, 1, "duckdb"), LARGE),
     "small-tables": (partial(from_postgres, ORDERS, 50, "postgres"), 50_000),

@@ -179,8 +179,8 @@ def mariadb_server(folder, log_size="4M"):
     return _mysql_family_server(folder, install, program("mariadbd"), f"--innodb-log-file-size={log_size}")
 
 
-def mysql_server(folder):
+def mysql_server(folder, log_size="8M"):
     assert MYSQLD.exists(), "MySQL is not installed: run python3 tests/run.py --heavy"
-    settings = ["--mysqlx=OFF", "--skip-log-bin", "--performance-schema=OFF", "--innodb-redo-log-capacity=8M"]
+    settings = ["--mysqlx=OFF", "--skip-log-bin", "--performance-schema=OFF", f"--innodb-redo-log-capacity={log_size}"]
     settings += ["--tls-version="]  # as MariaDB's has no TLS
     return _mysql_family_server(folder, [MYSQLD, "--initialize-insecure"], MYSQLD, *settings)

@@ -134,7 +134,7 @@ class Redshift(Postgres):
 class MariaDb(Warehouse):
     """MariaDB or MySQL."""
 
-    types = {"text": "text", "float": "double"}
+    types = {"text": "varchar(256)", "float": "double"}
     commit = "COMMIT WORK"  # A work table's rows have a plain COMMIT.
 
     def __init__(self, port):
