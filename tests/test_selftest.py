@@ -21,7 +21,7 @@ def test_each_database_passes_and_is_left_as_it_was(project, warehouse):
     result = project.towpath("selftest", "warehouse", *BLOCKS)
     assert result.status == 0 and result.out.count("ok  ") == 9, result.out + result.err
     assert warehouse.rows() == [(1, "a")] and project.run().state == "nothing-new"
-    assert warehouse.sql("SELECT destination FROM _towpath.loads WHERE destination LIKE '%selftest%'") == []
+    assert not warehouse.sql(f"SELECT 1 FROM {warehouse.state_table('loads')} WHERE destination LIKE '%selftest%'")
 
 
 def test_no_schema_is_left(project, warehouse):

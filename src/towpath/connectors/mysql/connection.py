@@ -37,7 +37,7 @@ _CHANGED_A_VALUE = {1264, 1265, 1292, 1300, 1301, 1366, 1411, 1441, 1525, 1916, 
 _UNFIT = "the value does not fit the table's column exactly. Change the column, or convert the value with a filter."
 _REFUSALS = {
     1062: "the row repeats a unique key of the table, whose collation may ignore case, accents and trailing spaces. "
-    "Remove the row, use `mode: merge`, or give the key a binary collation.",
+    "Remove the row, merge by that key, or give the key a binary collation.",
     1153: "the row is larger than the server's `max_allowed_packet`. Raise that.",
     1364: "the row is new, and lacks a column that the table requires. Load that column, or give it a default.",
     1451: "another table's foreign key refers to the row. Delete the rows that refer to it first.",
@@ -84,12 +84,12 @@ class LoadConnection:
             try:
                 self._cursor.execute(sql)
             except pymysql.Error as error:
-                code, text = [*error.args, "", ""][:2]
+                code, text = error.args[0], str(error.args[-1])
                 select = sql.partition(") SELECT ")[2]
                 if code == _NO_DEFAULT and select and not self.query(f"SELECT {select} LIMIT 1"):
                     return []  # The server asks for every required column even when there is no row to insert.
                 if problem := _REFUSALS.get(code) or _SETUP_FAULTS.get(code):
-                    raise DataError(f"{self._doing} failed: {problem}", text) from None
+                    raise DataError(f"{self._doing} failed: {problem.replace('the row', 'a row', 1)}", text) from None
                 raise
             rows = list(self._cursor.fetchall())
             for _, code, text in self._connection.show_warnings() if self._cursor.warning_count else ():
