@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from support.project import ID_AND_TEXT
+from support.warehouses import MariaDb
 from towpath.blocks.resolve import adapter
 from towpath.config.files import read_pipeline
 from towpath.core.connector import Adapters
@@ -80,6 +81,8 @@ def test_every_type_arrives_exactly(project, warehouse):
     project.write("landing/a.csv", ",".join(text for text, _ in values.values()) + "\n0" + "," * 11 + "\n")
     project.run()
     (*first, document), second = warehouse.rows()
+    if isinstance(warehouse, MariaDb):  # It keeps an instant as a DATETIME in UTC.
+        first[9] = first[9].replace(tzinfo=dt.UTC)
     assert [*first, json.loads(document) if isinstance(document, str) else document] == [v for _, v in values.values()]
     assert second == (0, *[None] * 11)
 

@@ -121,7 +121,19 @@ def test_replace_where_compares_text_exactly_and_times_in_the_pipelines_zone(pro
     project.pipeline(into=where, columns=[], timezone="America/Toronto")
     project.write("landing/a.csv", "id,v,at\n5,a,2026-01-05 23:00:00\n")
     project.run("--date", "2026-01-05")
+    project.write("landing/a.csv", "id,v,at\n6,A,2026-01-05 23:00:00\n")
+    assert "does not hold for 1 new row" in project.fail("--date", "2026-01-05")
     assert warehouse.rows("id") == [(1,), (2,), (3,), (4,), (5,)]
+
+
+def test_a_new_column_holds_instants_of_any_year_in_utc(project, warehouse):
+    columns = [ID_AND_TEXT[0], {"name": "v", "type": "timestamp"}]
+    project.pipeline(into={"replace_where": "CAST(v AS date) = :date"}, columns=columns, timezone="Asia/Tokyo")
+    for id, day in enumerate(["1960-01-05", "2026-01-05", "2050-01-05", "2026-01-05", "2050-01-05"]):
+        project.land(a=f"{id},{day} 01:00:00.5")
+        project.run("--date", day)
+    years = {0: 1960, 3: 2026, 4: 2050}
+    assert warehouse.rows("id, CAST(v AS char)") == [(id, f"{at}-01-04 16:00:00.500000") for id, at in years.items()]
 
 
 def test_views_and_tables_without_transactions_are_refused(project, warehouse):
@@ -218,7 +230,7 @@ def test_a_copy_between_tables_is_exact(project, warehouse):
     warehouse.create(", ".join(f"c{at} {type}" for at, type in enumerate(values)))
     warehouse.sql(f"INSERT INTO {{s}}.t VALUES ({', '.join(map(str, values.values()))}), ({'NULL, ' * 9}NULL)")
     warehouse.sql("CREATE TABLE {s}.twin LIKE {s}.t")
-    exact = "c0, c1, c2 + 0, c3 + 0, c4 + 0e0, c5, c6, c7, c8, c9"
+    exact = "c0, c1, c2 + 0, c3 + 0, c4 + 0e0, c5, CAST(c6 AS char), c7, c8, c9"
     for table in ("{s}.twin", "{s}.fresh"):
         into = {"table": table.format(s=warehouse.schema)}
         project.copy(warehouse, {"table": "{s}.t"}, into=into, timezone="America/Toronto")
@@ -265,7 +277,10 @@ def test_a_table_that_refers_to_itself_is_replaced(project, warehouse):
     assert warehouse.rows() == [(4, None), (5, 4)]
 
 
-def test_the_two_passes_of_a_repeated_hour_are_two_keys(project, warehouse):
+@pytest.mark.parametrize("exists", [True, False])
+def test_the_two_passes_of_a_repeated_hour_are_two_keys(project, warehouse, exists):
+    if exists:
+        warehouse.create("id int, v timestamp NULL")
     columns = [ID_AND_TEXT[0], {"name": "v", "type": "timestamp"}]
     checks = {"unique_key": "v", "row_conditions": "hour(v) = 1"}
     project.pipeline("merge", {"key": "v"}, columns=columns, checks=checks, timezone="America/Toronto")

@@ -185,7 +185,9 @@ class MergeSql:
 
     def refuse_outside(self, condition: str) -> None:
         if self.loaded:
-            inside = Expression(condition).sql(self.sql.name, self._staged(), self.date)
+            staged = self._staged()
+            names = {each.name: self.sql.exact(staged[each.name], each.type) for each in self.loaded}
+            inside = Expression(condition).sql(self.sql.name, names, self.date)
             self.session.refuse(
                 f"SELECT COUNT(*) FROM {self.stage} AS _s WHERE NOT COALESCE({inside}, FALSE)",
                 lambda rows: DataError(

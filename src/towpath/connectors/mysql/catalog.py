@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from itertools import groupby
 
-from towpath.connectors.mysql.types import Evaluate, table_column
+from towpath.connectors.mysql.types import IN_UTC, UTC_COMMENT, Evaluate, table_column
 from towpath.core.table import ForeignKey, Table, TableColumn
 from towpath.errors import DataError
 lazy from towpath.connectors.mysql.session import MySqlSession
@@ -13,7 +13,7 @@ _KIND = """
 SELECT table_type, engine, (SELECT transactions FROM information_schema.engines AS e WHERE e.engine = t.engine)
 FROM information_schema.tables AS t WHERE {}"""
 _COLUMNS = """
-SELECT column_name, column_type, collation_name, is_nullable = 'NO', column_default, extra
+SELECT column_name, column_type, collation_name, is_nullable = 'NO', column_default, extra, column_comment
 FROM information_schema.columns WHERE {} ORDER BY ordinal_position"""
 _REFERENCES = """
 SELECT table_schema, table_name, constraint_name, column_name, referenced_column_name,
@@ -48,7 +48,10 @@ class Catalog:
 
     def _columns(self, evaluate: Evaluate) -> list[TableColumn]:
         columns = []
-        for name, spelt, collation, required, default, extra in self._session.query(_COLUMNS.format(self._where)):
+        found = self._session.query(_COLUMNS.format(self._where))
+        for name, spelt, collation, required, default, extra, comment in found:
+            if spelt.startswith("datetime") and comment.startswith(UTC_COMMENT):
+                spelt += IN_UTC
             column = table_column(name, f"{spelt} COLLATE {collation}" if collation else spelt, evaluate)
             generated = bool(re.search("(VIRTUAL|STORED) GENERATED", extra))
             has_default = generated or default not in (None, "NULL") or "auto_increment" in extra

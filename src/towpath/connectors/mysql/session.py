@@ -41,12 +41,12 @@ class MySqlSession(Session):
         self._connection, self._target = connection, target
         self._may_delete = writing and not target.only_inserts
         schema, _, name = (target.name.lower() if connection.folds_names else target.name).rpartition(".")
-        super().__init__(MySqlDialect(connection.collation), schema, name)
+        self._columns: dict[str, TableColumn] = {}
+        super().__init__(MySqlDialect(connection.collation, self._columns.values()), schema, name)
         self.is_on_stand_in = False
         self._published = self.table  # `table` is a work table from `create` until the commit.
         self._catalog, self._work = Catalog(self, schema, name), WorkTables(self, schema)
         self._found: Table | None = None
-        self._columns: dict[str, TableColumn] = {}
         self._uncommitted_columns: list[str] = []
         self._is_in_transaction = self._is_in_database = False
 
@@ -106,10 +106,8 @@ class MySqlSession(Session):
     def create_state(self, tables: Mapping[str, pa.Schema]) -> None:
         self.create_schema(self._schema)
         for name, columns in tables.items():
-            # Times are DATETIME in UTC, since TIMESTAMP ends in 2038.
-            fields = [c.with_type(TYPES["datetime"]) if c.type == TYPES["timestamp"] else c for c in columns]
             keys = ["destination", "uri" if "uri" in columns.names else "version"]
-            self._create(f"IF NOT EXISTS {self.state_table(name)}", fields, keys, PRIMARY_KEY)
+            self._create(f"IF NOT EXISTS {self.state_table(name)}", columns, keys, PRIMARY_KEY)
 
     def set_up(self, state: Mapping[str, pa.Schema]) -> None:
         self.create_schema(self._schema)

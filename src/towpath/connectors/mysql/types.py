@@ -40,6 +40,9 @@ _TYPES = {
     "json": TYPES["json"],
     "longblob": pa.binary(),
 }
+# TIMESTAMP holds only 1970 to 2038, so a new column for instants is a DATETIME, in UTC, that has this comment.
+UTC_COMMENT = "towpath: UTC"
+IN_UTC = f" COMMENT '{UTC_COMMENT}'"
 _PARSED = ("uuid", "inet4", "inet6")  # MariaDB's own types, which it reads from text
 _SPELLING = re.compile(r"(?P<name>\w+)(?:\((?P<inside>.*)\))?(?P<sign> unsigned)?", re.DOTALL)
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|(-?\d[-+.\deE]*)')
@@ -56,6 +59,8 @@ def sql_type(type: pa.DataType, collation: str) -> str:
         return f"{sql_type(pa.type_for_alias(str(type)[1:]), collation)} unsigned"
     if is_native(type) or pa.types.is_decimal(type) or type in (pa.string(), TYPES["json"]):
         return f"longtext COLLATE {collation}"
+    if type == TYPES["timestamp"]:
+        return f"datetime(6){IN_UTC}"
     if type == pa.bool_():
         return "tinyint(1)"
     name = next(name for name, known in _TYPES.items() if known == type)
@@ -72,7 +77,7 @@ def index_part(spelt: str, characters: int) -> str | None:
 
 
 def table_column(name: str, spelt: str, evaluate: Evaluate) -> TableColumn:
-    """Describe a column, given its type as the catalog spells it and, for text, ` COLLATE ` and its collation."""
+    """Describe a column, given its type as the catalog spells it, followed by its COLLATE clause or by IN_UTC."""
     parts = _SPELLING.match(spelt)
     assert parts
     kind, inside, own = parts["name"], parts["inside"] or "", native("mysql", spelt)
@@ -81,7 +86,9 @@ def table_column(name: str, spelt: str, evaluate: Evaluate) -> TableColumn:
     if kind in _PARSED:
         return TableColumn(name, own, respelt=partial(_respelt, partial(evaluate, f"CAST(v AS {kind})")))
     type = _TYPES.get(kind, pa.binary())  # The rest are the other sizes of bytes, and geometries.
-    if kind == "decimal":
+    if spelt.endswith(IN_UTC):
+        type = TYPES["timestamp"]
+    elif kind == "decimal":
         type = decimal(*map(int, inside.split(",")))
     elif parts["sign"] and pa.types.is_integer(type):
         type = pa.type_for_alias(f"u{type}")
