@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 
 lazy from prefect.blocks.core import Block
 
-from towpath.core.connector import Connector
+from towpath.core import Connector
 from towpath.errors import ConfigError, listed
 
 _OTHER_TYPES = {

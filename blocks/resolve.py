@@ -6,7 +6,7 @@ from typing import Any
 
 from towpath.blocks.lookup import blocks_file, find
 from towpath.blocks.registry import connector_for
-from towpath.core.connector import Connector
+from towpath.core import Connector
 from towpath.errors import ConfigError
 lazy from towpath.connectors.sqlalchemy.url import url_of
 

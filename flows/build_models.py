@@ -7,7 +7,7 @@ from prefect import flow
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from towpath.config.build_models import BuildModels
-from towpath.core.summary import Summary
+from towpath.core import Summary
 from towpath.dataform.selection import Step
 from towpath.errors import DataError, listed
 from towpath.flows.runtime.parameters import DEPLOYED, AsJson

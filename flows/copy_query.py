@@ -6,8 +6,7 @@ from functools import partial
 from prefect import flow
 
 from towpath.config.copy_query import CopyQuery
-from towpath.core.state import Plan
-from towpath.core.summary import Outcome, Summary
+from towpath.core import Outcome, Plan, Summary
 from towpath.flows.load_files import load_from
 from towpath.flows.runtime.parameters import DEPLOYED, AsJson
 from towpath.flows.runtime.run import FLOW, Run

@@ -7,8 +7,7 @@ from functools import partial
 from prefect import flow
 
 from towpath.config.load_files import LoadFiles
-from towpath.core.state import Plan
-from towpath.core.summary import Outcome, Summary
+from towpath.core import Outcome, Plan, Summary
 from towpath.flows.runtime.parameters import DEPLOYED, AsJson
 from towpath.flows.runtime.run import FLOW, Run
 from towpath.sources.base import Source

@@ -6,7 +6,7 @@ from contextlib import closing
 from prefect import flow
 
 from towpath.config.load_records import LoadRecords
-from towpath.core.summary import Summary
+from towpath.core import Summary
 from towpath.flows.load_files import load_from
 from towpath.flows.runtime.parameters import DEPLOYED, AsJson
 from towpath.flows.runtime.run import FLOW, Run

@@ -5,7 +5,7 @@ import datetime as dt
 from prefect import flow
 
 from towpath.config.load_sheet import LoadSheet
-from towpath.core.summary import Summary
+from towpath.core import Summary
 from towpath.flows.load_files import load_from
 from towpath.flows.runtime.parameters import DEPLOYED, AsJson
 from towpath.flows.runtime.run import FLOW, Run

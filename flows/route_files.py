@@ -9,8 +9,8 @@ from prefect import flow
 
 from towpath.config.base import span
 from towpath.config.route_files import RouteFiles, Router
+from towpath.core import Summary
 from towpath.core.store import matching
-from towpath.core.summary import Summary
 from towpath.errors import DataError
 from towpath.flows.runtime.isolate_bad_files import load_what_is_good
 from towpath.flows.runtime.parameters import DEPLOYED, AsJson

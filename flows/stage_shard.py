@@ -11,7 +11,7 @@ from prefect.states import Completed, Failed
 from towpath.blocks.resolve import adapter
 from towpath.config.deployments import SHARD_FLOW
 from towpath.config.load_files import LoadFiles
-from towpath.core.connector import Adapters
+from towpath.core import Adapters
 from towpath.errors import StalePlanError, TowpathError
 from towpath.flows.load_files import load_from
 from towpath.flows.runtime.timeout import within

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prefect import task
 
-from towpath.core.state import Plan
+from towpath.core import Plan
 from towpath.sources.base import Source
 from towpath.tasks.common import RETRIED
 from towpath.util.scratch import scratch_folder

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from prefect import task
 
-from towpath.core.batch import Batch
+from towpath.core import Batch
 from towpath.tasks.common import STEP, tell
 from towpath.writing.destination import Writer
 

@@ -7,8 +7,8 @@ from prefect.assets import materialize
 from prefect.futures import PrefectFuture
 
 from towpath.config.build_models import BuildModels
+from towpath.core import Outcome
 from towpath.core.identity import asset
-from towpath.core.summary import Outcome
 from towpath.dataform.builder import Builder
 from towpath.dataform.compiling import Project
 from towpath.dataform.selection import Step

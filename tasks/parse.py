@@ -6,8 +6,7 @@ from itertools import chain, islice
 
 from prefect import task
 
-from towpath.core.batch import Batch
-from towpath.core.state import Plan
+from towpath.core import Batch, Plan
 from towpath.core.store import fetch
 from towpath.errors import DataError
 from towpath.formats.parser import Parser

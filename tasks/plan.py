@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from prefect import task
 
-from towpath.core.state import Plan
+from towpath.core import Plan
 from towpath.errors import TowpathError
 from towpath.sources.base import Source
 from towpath.tasks.common import STEP

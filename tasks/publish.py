@@ -7,10 +7,8 @@ from typing import Any, cast
 from prefect import Task, task
 from prefect.assets import Asset, materialize
 
+from towpath.core import Checkpoint, Outcome, Queue
 from towpath.core.identity import asset
-from towpath.core.state import Checkpoint
-from towpath.core.store import Queue
-from towpath.core.summary import Outcome
 from towpath.sources.base import Source
 from towpath.sources.files.arrivals import Arrivals
 from towpath.tasks.common import RETRIED, STEP

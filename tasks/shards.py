@@ -11,7 +11,7 @@ from prefect.states import Cancelling
 lazy from prefect.deployments import run_deployment
 
 from towpath.config.deployments import SHARD_FLOW
-from towpath.core.state import Plan
+from towpath.core import Plan
 from towpath.errors import DataError, StalePlanError, TowpathError
 from towpath.sources.base import Source
 from towpath.sources.files.shards import StagedSource

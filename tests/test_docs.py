@@ -54,8 +54,8 @@ def test_every_example_in_the_manual_is_valid(tmp_path):
                 parser().parse_args(shlex.split(command))
         elif "flow" in (given := yaml.load(text, yaml.BaseLoader)) or given.keys() <= whole.keys():
             pipeline_from(given if "flow" in given else whole | given, tmp_path / "example.yaml")
-        else:
-            assert {entry["type"] for entry in given.values()} <= block_types().keys()
+        else:  # One block type is that of the package which the manual builds.
+            assert {entry["type"] for entry in given.values()} <= {*block_types(), "sqlite-files"}
     assert len(examples) > 15
 
 

@@ -13,9 +13,7 @@ from prefect.client.schemas.objects import FlowRun
 from towpath.config.deployments import PUBLISHED, resource_of
 from towpath.config.files import AnyPipeline
 from towpath.config.templates import like_pattern
-from towpath.core.connector import Adapters
-from towpath.core.state import RunInfo
-from towpath.core.summary import Outcome
+from towpath.core import Adapters, Outcome, RunInfo
 from towpath.flows.runtime import server
 from towpath.flows.runtime.standing import Standing
 from towpath.tasks.common import tell

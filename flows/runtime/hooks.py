@@ -16,7 +16,8 @@ from towpath.config.automations import HANDLED, LOST, News, crash_automation, la
 from towpath.config.base import complaints
 from towpath.config.deployments import alert_tag
 from towpath.config.files import FLOWS
-from towpath.core.summary import Failure, Summary
+from towpath.core import Summary
+from towpath.core.summary import Failure
 from towpath.errors import TowpathError, counted
 from towpath.flows.runtime import server
 from towpath.flows.runtime.slack import send

@@ -7,7 +7,7 @@ can show, such as a failed check, are found by halving.
 from contextlib import suppress
 from functools import cache, partial
 
-from towpath.core.summary import Outcome
+from towpath.core import Outcome
 from towpath.errors import CheckError, DataError, TowpathError, listed
 from towpath.flows.load_files import load_from
 from towpath.flows.runtime.run import Run

@@ -12,7 +12,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from towpath.config.files import AnyPipeline, entrypoint
-from towpath.core.summary import RunFailedError, Summary
+from towpath.core import Summary
+from towpath.core.summary import RunFailedError
 from towpath.errors import TowpathError
 from towpath.flows.runtime.temporary_server import is_listening, temporary_server
 from towpath.util import stopping

@@ -11,8 +11,9 @@ from typing import Any
 from prefect.artifacts import create_table_artifact
 
 from towpath.config.pipelines import Pipeline
+from towpath.core import Outcome, Summary
 from towpath.core.identity import digest
-from towpath.core.summary import COUNTS, Outcome, Summary, totals
+from towpath.core.summary import COUNTS, totals
 from towpath.errors import TowpathError, listed
 from towpath.tasks.common import tell
 from towpath.util import stopping

@@ -14,9 +14,8 @@ from towpath.blocks.resolve import adapter
 from towpath.config.automations import TRIAL_PREFIX
 from towpath.config.base import span
 from towpath.config.files import AnyPipeline
-from towpath.core.connector import Adapters
-from towpath.core.state import RunInfo
-from towpath.core.summary import Failure, Outcome, RunFailedError, RunTimedOutError, Summary, totals
+from towpath.core import Adapters, Outcome, RunInfo, Summary
+from towpath.core.summary import Failure, RunFailedError, RunTimedOutError, totals
 from towpath.errors import DataError, TowpathError, TransientError, counted
 from towpath.flows.runtime import prefect_patches, server
 from towpath.flows.runtime.attempts import attempt_of

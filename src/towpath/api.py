@@ -9,7 +9,7 @@ from typing import Any
 from towpath.errors import ConfigError
 lazy from towpath.config.files import AnyPipeline, find_pipeline, read_pipeline, validated
 lazy from towpath.config.yaml_text import expanded
-lazy from towpath.core.summary import Summary
+lazy from towpath.core import Summary
 lazy from towpath.flows.runtime.launch import run_embedded
 
 

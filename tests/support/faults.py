@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import socket
 import socketserver
 import subprocess
@@ -67,7 +68,7 @@ class Saboteur:
     def chosen(self, commit, seed):
         """After a run without a fault: those around the step with `commit` in it, and two more. Or all of them."""
         every = [(at, fault) for at in range(len(self.steps)) for fault in self.faults]
-        at = next(at for at, step in enumerate(self.steps) if commit in step)
+        at = next(at for at, step in enumerate(self.steps) if re.search(rf"{commit}\b", step))
         near = [(at - 1, "kill"), (at, "kill"), (at, "lost reply") if len(self.faults) > 1 else (at + 1, "kill")]
         return every if ALL_FAULTS else near + random.Random(seed).sample(every, 2)
 

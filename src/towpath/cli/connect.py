@@ -8,8 +8,7 @@ from towpath.blocks.resolve import adapter, connector_of, slack
 from towpath.cli.refusals import check_destination
 from towpath.config.build_models import BuildModels
 from towpath.config.files import AnyPipeline
-from towpath.core.connector import Adapters
-from towpath.core.state import RunInfo
+from towpath.core import Adapters, RunInfo
 from towpath.filters.steps import Filters
 from towpath.writing.factory import ANY, destinations_of
 from towpath.writing.permission_check import check_permissions

@@ -10,10 +10,8 @@ from towpath.cli.show import show_rows
 from towpath.config.files import AnyPipeline, find_pipeline, read_pipeline
 from towpath.config.reading import bad_rows_allowed
 from towpath.config.route_files import Router
-from towpath.core.batch import Batch
-from towpath.core.connector import Adapters
+from towpath.core import Adapters, Batch, RunInfo
 from towpath.core.globs import selector
-from towpath.core.state import RunInfo
 from towpath.dataform.compiling import Project
 from towpath.errors import ConfigError, DataError, counted, listed
 from towpath.sources.base import Source

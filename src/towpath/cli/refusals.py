@@ -11,7 +11,8 @@ from towpath.config.files import AnyPipeline
 from towpath.config.filters import Filter, columns_after
 from towpath.config.pipelines import Steps
 from towpath.config.templates import filled, placeholders
-from towpath.core.connector import MODELS_REFUSAL, Connector
+from towpath.core import Connector
+from towpath.core.connector import MODELS_REFUSAL
 from towpath.core.globs import selector
 from towpath.errors import ConfigError, DataError
 from towpath.sources.query.statements import one_select

@@ -6,8 +6,7 @@ from towpath.blocks.resolve import adapter
 from towpath.cli.prefect_api import source_of_blocks
 from towpath.cli.show import show_table
 from towpath.config.files import find_pipeline, read_pipeline
-from towpath.core.connector import Adapters
-from towpath.core.state import RunInfo
+from towpath.core import Adapters, RunInfo
 from towpath.writing.factory import one_table_a_schema
 from towpath.writing.history import kept_rejects
 

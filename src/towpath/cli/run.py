@@ -13,7 +13,8 @@ lazy import pyarrow as pa
 
 from towpath.cli.prefect_api import prefect_api
 from towpath.config.files import AnyPipeline, find_pipeline, read_pipeline
-from towpath.core.summary import RunFailedError, Summary
+from towpath.core import Summary
+from towpath.core.summary import RunFailedError
 from towpath.flows.runtime.launch import run_flow
 from towpath.util.exit_hooks import on_forced_exit
 

@@ -10,10 +10,7 @@ from functools import partial
 from typing import Any
 
 from towpath.config.destinations import TableOptions
-from towpath.core.database import Target
-from towpath.core.session import Refusal, Session
-from towpath.core.state import LoadState, RunInfo
-from towpath.core.summary import Outcome
+from towpath.core import LoadState, Outcome, Refusal, RunInfo, Session, Target
 from towpath.dataform.actions import Action
 from towpath.dataform.builds import Build
 from towpath.dataform.selection import Step

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import sqlglot
 from sqlglot import exp
 
-from towpath.core.session import Refusal
+from towpath.core import Refusal
 from towpath.dataform.actions import Action
 from towpath.dataform.scripts import changes_rows_of, fits_a_transaction, lasts_a_session, renamed
 from towpath.errors import DataError, counted, listed

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import pyarrow as pa
 lazy import pandas as pd
 
-from towpath.core.batch import Batch
+from towpath.core import Batch
 from towpath.errors import ConfigError
 from towpath.values.arrays import whole
 from towpath.values.convert import standardised

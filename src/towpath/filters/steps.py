@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from towpath.config.filters import Filter, leading_projection
 from towpath.config.pipelines import Steps
-from towpath.core.batch import Batch
+from towpath.core import Batch
 from towpath.errors import DataError
 from towpath.filters.lineage import derivation_of
 from towpath.filters.python import apply_function, find_function, source_of

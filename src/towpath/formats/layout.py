@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from towpath.config.filters import Filter, columns_after, leading_projection, surviving
 from towpath.config.reading import Column, Format
-from towpath.core.table import TableColumn
+from towpath.core import TableColumn
 from towpath.errors import listed
 from towpath.formats.streams import FileError
 from towpath.values.names import fold, repeated

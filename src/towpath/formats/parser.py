@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from towpath.config.reading import bad_rows_allowed, too_many_bad_rows
-from towpath.core.batch import Batch, Place, Reject, batch_sizes
-from towpath.core.store import Fetched
+from towpath.core import Batch, Fetched, Place, Reject
+from towpath.core.batch import batch_sizes
 from towpath.errors import DataError, StalePlanError, listed
 from towpath.formats.csv_reader import CsvReader
 from towpath.formats.layout import Reading

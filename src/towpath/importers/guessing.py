@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 
 from towpath.config.reading import Format
 from towpath.connectors.local.store import LocalStore
-from towpath.core.batch import Batch
-from towpath.core.store import StoredObject, fetch, file_version
+from towpath.core import Batch, StoredObject
+from towpath.core.store import fetch, file_version
 from towpath.errors import DataError
 from towpath.formats.csv_header import DELIMITERS, stated_delimiter
 from towpath.formats.json_objects import object_in

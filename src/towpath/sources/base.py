@@ -10,11 +10,8 @@ from typing import Any
 
 from towpath.config.pipelines import Steps
 from towpath.config.reading import Column, Format
-from towpath.core.batch import Batch
-from towpath.core.connector import Adapters
+from towpath.core import Adapters, Batch, Checkpoint, LoadState, Outcome, Plan, RunInfo
 from towpath.core.identity import digest
-from towpath.core.state import Checkpoint, LoadState, Plan, RunInfo
-from towpath.core.summary import Outcome
 from towpath.errors import DataError, OutdatedRowsError
 from towpath.filters.steps import Filters
 from towpath.formats.layout import Reading

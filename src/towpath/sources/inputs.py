@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from towpath.config.pipelines import Steps
-from towpath.core.identity import SourceId, digest
-from towpath.core.state import Loaded
+from towpath.core import Loaded, SourceId
+from towpath.core.identity import digest
 from towpath.filters.steps import Filters
 from towpath.values.names import fold
 from towpath.values.sql import DATE_PARAMETER, Expression

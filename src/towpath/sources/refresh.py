@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from towpath.core.state import LoadState
+from towpath.core import LoadState
 from towpath.errors import DataError, counted, listed
 from towpath.sources.files.changes import current_objects
 from towpath.writing.destination import Destination

@@ -6,9 +6,8 @@ from functools import cached_property
 
 from towpath.config.load_sheet import LoadSheet
 from towpath.config.templates import filled
-from towpath.core.batch import Batch
+from towpath.core import Batch, LoadState
 from towpath.core.identity import asset
-from towpath.core.state import LoadState
 from towpath.formats.layout import Reading
 from towpath.formats.parser import Parser
 from towpath.sources.inputs import Query

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from towpath.core import Checkpoint, Loaded, LoadState, Plan
 from towpath.core.identity import digest, is_vacated
-from towpath.core.state import Checkpoint, Loaded, LoadState, Plan
 from towpath.sources.base import Source
 from towpath.sources.inputs import LoadInputs, Query, load_inputs
 from towpath.sources.refresh import refuse_losses

@@ -9,10 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from towpath.core.batch import Reject
-from towpath.core.database import Database
-from towpath.core.snapshot import SnapshotOptions, SqlSource
-from towpath.core.state import Checkpoint, Loaded
+from towpath.core import Checkpoint, Database, Loaded, Reject, SnapshotOptions, SqlSource
 from towpath.errors import CheckError, DataError, StalePlanError
 from towpath.sources.query.rows import batches_of
 from towpath.testing.contract import Failures, expect, raises, tried

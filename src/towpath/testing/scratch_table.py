@@ -10,12 +10,19 @@ import numpy as np
 import pyarrow as pa
 
 from towpath.config.pipelines import Steps
-from towpath.core.batch import Batch, Place
-from towpath.core.connector import Adapters
-from towpath.core.database import Database
-from towpath.core.snapshot import SqlSource
-from towpath.core.state import Checkpoint, Loaded, LoadState, Plan, RunInfo
-from towpath.core.summary import Outcome
+from towpath.core import (
+    Adapters,
+    Batch,
+    Checkpoint,
+    Database,
+    Loaded,
+    LoadState,
+    Outcome,
+    Place,
+    Plan,
+    RunInfo,
+    SqlSource,
+)
 from towpath.filters.steps import Filters
 from towpath.util.retries import with_retries
 from towpath.writing import state_tables

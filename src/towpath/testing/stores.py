@@ -5,7 +5,7 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 
-from towpath.core.store import Store, StoredObject
+from towpath.core import Store, StoredObject
 from towpath.errors import StalePlanError
 from towpath.testing.contract import Failures, expect, raises, tried
 from towpath.util.scratch import scratch_folder

@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
-from towpath.core.session import Session
-from towpath.core.table import TableColumn
+from towpath.core import Session, TableColumn
 from towpath.errors import OutdatedRowsError, listed
 from towpath.filters.lineage import derivation_of
 from towpath.values.names import fold

@@ -8,9 +8,7 @@ from fractions import Fraction
 from functools import partial
 
 from towpath.config.destinations import Checks, DestinationOptions
-from towpath.core.dialect import Dialect
-from towpath.core.session import Refusal
-from towpath.core.table import TableColumn
+from towpath.core import Dialect, Refusal, TableColumn
 from towpath.errors import CheckError, DataError, counted, nearest
 from towpath.values.names import fold
 from towpath.values.sql import Expression

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import partial
 
-from towpath.core.session import Refusal, Session
-from towpath.core.table import TableColumn
+from towpath.core import Refusal, Session, TableColumn
 from towpath.errors import DataError, OutdatedRowsError, counted, listed
 from towpath.filters.lineage import derivation_of
 from towpath.values.names import fold

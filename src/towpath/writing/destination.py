@@ -5,10 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 
 from towpath.config.pipelines import Steps
-from towpath.core.batch import Batch, Reject
-from towpath.core.connector import Adapters
-from towpath.core.state import Checkpoint, Loaded, LoadState, Plan, RunInfo
-from towpath.core.summary import Outcome
+from towpath.core import Adapters, Batch, Checkpoint, Loaded, LoadState, Outcome, Plan, Reject, RunInfo
 from towpath.errors import CheckError, DataError, RefusedRowError, counted, listed
 from towpath.writing.checks import ShrinkLimit
 from towpath.writing.feeds import Feeds

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from towpath.config.pipelines import Pipeline, Steps
 from towpath.config.templates import filled, placeholders
-from towpath.core.connector import Adapters
-from towpath.core.state import RunInfo
+from towpath.core import Adapters, RunInfo
 from towpath.writing.destination import Destination
 from towpath.writing.file_writer import FileDestination, TabDestination
 from towpath.writing.table_destination import TableDestination

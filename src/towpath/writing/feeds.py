@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from towpath.core import Loaded, LoadState, TableColumn
 from towpath.core.identity import digest
-from towpath.core.state import Loaded, LoadState
-from towpath.core.table import TableColumn
 from towpath.errors import listed
 from towpath.filters.lineage import derivation_of, fate_of
 from towpath.filters.steps import Filters

@@ -13,8 +13,7 @@ import pyarrow as pa
 from isal import igzip
 
 from towpath.config.destinations import FileOptions
-from towpath.core.sink import Draft
-from towpath.core.store import Store
+from towpath.core import Draft, Store
 from towpath.errors import DataError
 from towpath.formats.parquet_writer import parquet_writer
 from towpath.formats.text_writer import csv_lines, json_lines

@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 
 from towpath.config.destinations import FileOptions, TabOptions
-from towpath.core.batch import Batch
-from towpath.core.session import Session, refuse_now
-from towpath.core.sink import Draft, Sink
-from towpath.core.state import Checkpoint, Plan
-from towpath.core.summary import Outcome
-from towpath.core.table import TableColumn, schema_of
+from towpath.core import Batch, Checkpoint, Draft, Outcome, Plan, Session, Sink, TableColumn
+from towpath.core.session import refuse_now
+from towpath.core.table import schema_of
 from towpath.errors import DataError
 from towpath.values.names import fold
 from towpath.values.sql import Expression

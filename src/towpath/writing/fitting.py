@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from towpath.core.batch import Batch
-from towpath.core.table import Table, TableColumn
+from towpath.core import Batch, Table, TableColumn
 from towpath.errors import DataError, counted, listed
 from towpath.values.arrays import flags, plain, whole
 from towpath.values.names import fold, repeated

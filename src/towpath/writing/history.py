@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
-from towpath.core.session import Session
+from towpath.core import Session
 from towpath.writing.state_tables import of_table
 from towpath.writing.table_destination import TableDestination
 

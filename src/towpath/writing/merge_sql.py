@@ -7,10 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from towpath.core.dialect import Dialect
-from towpath.core.session import Guard, Session, number
-from towpath.core.state import Unordered
-from towpath.core.table import ForeignKey, TableColumn
+from towpath.core import Dialect, ForeignKey, Guard, Session, TableColumn, Unordered
+from towpath.core.session import number
 from towpath.errors import DataError, counted, listed
 from towpath.values.names import fold
 from towpath.values.sql import Expression

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from towpath.core.database import Database, Target
+from towpath.core import Database, Target
 from towpath.errors import DataError
 from towpath.writing import state_tables
 

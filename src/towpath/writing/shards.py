@@ -17,11 +17,8 @@ import numpy as np
 import pyarrow as pa
 
 from towpath.config.reading import too_many_bad_rows
-from towpath.core.batch import Batch, Place, Reject
-from towpath.core.session import LEFTOVER_SECONDS, SHARED, Session, refuse_other_count
-from towpath.core.state import Checkpoint, Loaded
-from towpath.core.store import StoredObject
-from towpath.core.summary import Outcome
+from towpath.core import Batch, Checkpoint, Loaded, Outcome, Place, Reject, Session, StoredObject
+from towpath.core.session import LEFTOVER_SECONDS, SHARED, refuse_other_count
 from towpath.core.table import schema_of
 from towpath.errors import DataError, StalePlanError, counted
 from towpath.writing import state_tables

@@ -1,6 +1,6 @@
 """Loading a table whose database cannot hold the bulk writes or the DDL in a transaction."""
 
-from towpath.core.batch import Batch
+from towpath.core import Batch
 from towpath.core.table import schema_of
 from towpath.writing import state_tables
 from towpath.writing.clear_values import ClearValues

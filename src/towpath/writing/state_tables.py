@@ -11,10 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from towpath.core.batch import Reject
-from towpath.core.session import Session
-from towpath.core.state import Loaded, LoadState
-from towpath.core.summary import Outcome
+from towpath.core import Loaded, LoadState, Outcome, Reject, Session
 from towpath.errors import DataError, OvertakenError
 from towpath.values.types import TYPES
 

@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Self
 
 from towpath.config.destinations import TableOptions
-from towpath.core.database import Database, Target
-from towpath.core.session import Session, number, refuse_now
-from towpath.core.state import Loaded, LoadState, Plan
+from towpath.core import Database, Loaded, LoadState, Plan, Session, Target
+from towpath.core.session import number, refuse_now
 from towpath.writing import state_tables
 from towpath.writing.checks import checks_of_table
 from towpath.writing.clear_values import ClearValues

@@ -8,10 +8,9 @@ from functools import partial
 
 import pyarrow as pa
 
-from towpath.core.batch import Batch, Transfer
-from towpath.core.session import Guard, Session, number, refuse_now
-from towpath.core.state import Checkpoint, Loaded, Plan
-from towpath.core.summary import Outcome
+from towpath.core import Batch, Checkpoint, Guard, Loaded, Outcome, Plan, Session
+from towpath.core.batch import Transfer
+from towpath.core.session import number, refuse_now
 from towpath.core.table import schema_of
 from towpath.errors import DataError, StalePlanError, TowpathError, counted, listed
 from towpath.writing import state_tables

@@ -15,11 +15,9 @@ from towpath.connectors.bigquery.jobs import REQUEST, Jobs
 from towpath.connectors.bigquery.staging import Staging, staged_fields
 from towpath.connectors.bigquery.types import arrow_type, fits_bigquery, from_staged, literal, quote, schema_field
 from towpath.connectors.google_errors import google_errors
-from towpath.core.database import Database, Target
-from towpath.core.dialect import Dialect
-from towpath.core.session import SHARED, Refusal, Session
-from towpath.core.state import RunInfo
-from towpath.core.table import Table, TableColumn, usual_column
+from towpath.core import Database, Dialect, Refusal, RunInfo, Session, Table, TableColumn, Target
+from towpath.core.session import SHARED
+from towpath.core.table import usual_column
 from towpath.errors import DataError, StalePlanError, listed
 from towpath.values.names import fold
 from towpath.values.types import standard

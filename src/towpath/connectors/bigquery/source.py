@@ -10,8 +10,7 @@ import pyarrow as pa
 from towpath.connectors.bigquery.jobs import REQUEST, Jobs
 from towpath.connectors.bigquery.types import arrow_type, quote
 from towpath.connectors.google_errors import google_errors
-from towpath.core.identity import SourceId
-from towpath.core.snapshot import Bound, Result, Snapshot, SnapshotOptions
+from towpath.core import Bound, Result, Snapshot, SnapshotOptions, SourceId
 from towpath.errors import DataError
 from towpath.values.types import TYPES
 

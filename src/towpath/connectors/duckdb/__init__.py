@@ -1,6 +1,6 @@
 """DuckDB."""
 
-from towpath.core.connector import Connector
+from towpath.core import Connector
 
 connector = Connector(
     "DuckDB",

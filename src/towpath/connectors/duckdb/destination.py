@@ -13,11 +13,7 @@ import pyarrow as pa
 
 from towpath.config.destinations import STATE_SCHEMA
 from towpath.connectors.duckdb.file import DuckDbFile, arrow_type, duckdb_errors, sql_type
-from towpath.core.database import Database, Target
-from towpath.core.dialect import Dialect
-from towpath.core.session import Session
-from towpath.core.state import RunInfo
-from towpath.core.table import ForeignKey, Table, TableColumn
+from towpath.core import Database, Dialect, ForeignKey, RunInfo, Session, Table, TableColumn, Target
 from towpath.errors import DataError
 from towpath.util.channel import Channel
 from towpath.util.scratch import scratch_folder

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from towpath.connectors.duckdb.destination import DuckDb, DuckDbSession
-from towpath.core.session import Refusal
+from towpath.core import Refusal
 from towpath.dataform.actions import Action
 from towpath.dataform.builder import Builder, checks_of
 from towpath.dataform.builds import STAGE, Build

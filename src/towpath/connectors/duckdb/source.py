@@ -7,8 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from towpath.connectors.duckdb.file import DuckDbFile, arrow_type, duckdb_errors, sql_type
-from towpath.core.identity import SourceId
-from towpath.core.snapshot import Result, Snapshot, SnapshotOptions
+from towpath.core import Result, Snapshot, SnapshotOptions, SourceId
 from towpath.errors import DataError
 from towpath.values.sql import literal
 from towpath.values.types import TYPES, is_native, standard

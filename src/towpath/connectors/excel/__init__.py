@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from towpath.core.connector import Connector
+from towpath.core import Connector
 lazy from towpath.connectors.excel.workbook import check_tab_name
 
 

@@ -18,8 +18,7 @@ from lxml import etree
 from towpath.connectors.excel.package import MAIN, Package
 from towpath.connectors.excel.tab import Tab, last_filled_row
 from towpath.connectors.local.store import replacing
-from towpath.core.identity import SourceId
-from towpath.core.sink import Draft
+from towpath.core import Draft, SourceId
 from towpath.errors import DataError
 from towpath.formats.grid import Grid, Limits
 from towpath.formats.layout import Reading

@@ -11,7 +11,7 @@ from google.cloud.storage.exceptions import DataCorruption
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from towpath.connectors.google_errors import google_errors
-from towpath.core.store import Store, StoredObject
+from towpath.core import Store, StoredObject
 from towpath.errors import StalePlanError, TransientError
 
 _RETRY = DEFAULT_RETRY.with_timeout(20)  # the task retries too

@@ -1,6 +1,6 @@
 """Google Sheets."""
 
-from towpath.core.connector import Connector
+from towpath.core import Connector
 
 connector = Connector(
     "Google Sheets",

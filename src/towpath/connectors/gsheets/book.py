@@ -10,7 +10,7 @@ from typing import Any
 from towpath.connectors.gsheets.api import GoogleApi
 from towpath.connectors.gsheets.tabs import DATE_KINDS, CellData, Tab, cells_of, tab_called, tabs_of
 from towpath.connectors.gsheets.writer import GoogleTab
-from towpath.core.identity import SourceId
+from towpath.core import SourceId
 from towpath.errors import DataError, nearest
 from towpath.formats.cells import Cell, ErrorCell, SheetReader, as_shown, moment_of, rows_of_cells
 from towpath.formats.layout import Reading

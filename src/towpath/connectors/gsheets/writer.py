@@ -18,7 +18,7 @@ import pyarrow as pa
 from towpath.connectors.gsheets.api import GoogleApi
 from towpath.connectors.gsheets.tabs import DATE_KINDS, NumberFormat, Size, Tab, cells_of, tab_called, tabs_of
 from towpath.connectors.gsheets.tabs import Value as CellValue
-from towpath.core.sink import Draft
+from towpath.core import Draft
 from towpath.errors import DataError, TowpathError
 from towpath.formats.grid import Grid, Limits, Value, date_pattern
 from towpath.values.types import is_number, portable

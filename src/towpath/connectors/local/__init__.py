@@ -1,6 +1,6 @@
 """A folder on this machine."""
 
-from towpath.core.connector import Connector
+from towpath.core import Connector
 
 connector = Connector(
     "Local folder",

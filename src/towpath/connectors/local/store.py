@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from towpath.core.store import Store, StoredObject, file_version
+from towpath.core import Store, StoredObject
+from towpath.core.store import file_version
 from towpath.errors import DataError, StalePlanError
 from towpath.util.scratch import scratch_folder
 

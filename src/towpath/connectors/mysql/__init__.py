@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from towpath.config.destinations import STATE_SCHEMA
-from towpath.core.connector import Connector
+from towpath.core import Connector
 from towpath.errors import DataError
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from towpath.connectors.mysql.types import IN_UTC, UTC_COMMENT, Evaluate, table_column
-from towpath.core.table import ForeignKey, Table, TableColumn
+from towpath.core import ForeignKey, Table, TableColumn
 from towpath.errors import DataError
 lazy from towpath.connectors.mysql.session import MySqlSession
 

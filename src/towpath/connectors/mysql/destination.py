@@ -11,7 +11,7 @@ from towpath.connectors.mysql.connection import LoadConnection
 from towpath.connectors.mysql.dialect import MySqlDialect
 from towpath.connectors.mysql.login import connected, mysql_parameters
 from towpath.connectors.mysql.session import MySqlSession
-from towpath.core.database import Database, Target
+from towpath.core import Database, Target
 from towpath.errors import ConfigError, TowpathError
 
 

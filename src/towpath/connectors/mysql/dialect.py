@@ -8,8 +8,7 @@ import pyarrow as pa
 from towpath.connectors.mysql.columns import quote
 from towpath.connectors.mysql.types import IN_UTC, sql_type
 from towpath.connectors.mysql.work_tables import ROW_ID
-from towpath.core.dialect import Dialect
-from towpath.core.table import TableColumn
+from towpath.core import Dialect, TableColumn
 from towpath.values.sql import literal
 from towpath.values.types import TYPES
 

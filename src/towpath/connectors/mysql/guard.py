@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from towpath.connectors.mysql.work_tables import ROW_ID
-from towpath.core.session import Guard
-from towpath.core.table import TableColumn
+from towpath.core import Guard, TableColumn
 from towpath.errors import DataError, counted
 lazy from towpath.connectors.mysql.session import MySqlSession
 

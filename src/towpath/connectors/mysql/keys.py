@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towpath.connectors.mysql.types import index_part
-from towpath.core.dialect import Dialect
+from towpath.core import Dialect
 from towpath.errors import RefusedRowError
 from towpath.values.names import fold
 

@@ -25,9 +25,8 @@ from towpath.connectors.mysql.keys import index, refuse_long_keys
 from towpath.connectors.mysql.types import table_column
 from towpath.connectors.mysql.work_tables import PRIMARY_KEY, WorkTables, tables_starting
 from towpath.connectors.mysql.zones import fixed_offset, unknown_zone
-from towpath.core.database import Target
-from towpath.core.session import SHARED, Guard, Session
-from towpath.core.table import Table, TableColumn
+from towpath.core import Guard, Session, Table, TableColumn, Target
+from towpath.core.session import SHARED
 from towpath.errors import DataError, StalePlanError, TransientError
 from towpath.values.names import fold
 from towpath.values.types import TYPES

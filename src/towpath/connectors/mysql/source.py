@@ -24,8 +24,7 @@ from towpath.connectors.mysql.columns import (
 from towpath.connectors.mysql.login import connected, errors, mysql_parameters
 from towpath.connectors.mysql.wire import batches
 from towpath.connectors.mysql.zones import UNKNOWN_ZONE, fixed_offset, unknown_zone
-from towpath.core.identity import SourceId
-from towpath.core.snapshot import Bound, Result, Snapshot, SnapshotOptions
+from towpath.core import Bound, Result, Snapshot, SnapshotOptions, SourceId
 from towpath.core.transactions import open_around
 from towpath.errors import DataError
 from towpath.sources.query.statements import is_ordered_without_limit

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towpath.core.table import TableColumn
+from towpath.core import TableColumn
 from towpath.values.arrays import Numbers, flags, plain, text_bytes
 from towpath.values.types import NUMBER, SIZED_NUMBER, TYPES, decimal, is_native, native
 

@@ -8,7 +8,8 @@ import uuid
 from contextlib import suppress
 
 from towpath.config.destinations import STATE_SCHEMA
-from towpath.core.session import Session, number
+from towpath.core import Session
+from towpath.core.session import number
 from towpath.errors import DataError
 
 ROW_ID = f"{STATE_SCHEMA}_row"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from towpath.core.connector import Connector
+from towpath.core import Connector
 from towpath.errors import DataError
 
 _LONGEST_NAME = {"PostgreSQL": 63, "Redshift": 127}  # in bytes

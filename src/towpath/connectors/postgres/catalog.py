@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from towpath.core import Relations, Snapshot
 from towpath.core.identity import digest
-from towpath.core.snapshot import Relations, Snapshot
 from towpath.values.sql import literal, quoted
 
 _MOST_PARTITIONS = 2_000  # that a saved cursor has room for, one by one

@@ -21,10 +21,7 @@ from towpath.connectors.postgres.text import respelt, rounded
 from towpath.connectors.postgres.triggers import TriggerGuard
 from towpath.connectors.postgres.types import arrow_type, holds, size_rule, sql_type
 from towpath.connectors.postgres.wire import drain
-from towpath.core.database import Database, Target
-from towpath.core.dialect import Dialect
-from towpath.core.session import Guard
-from towpath.core.table import ForeignKey, Table, TableColumn
+from towpath.core import Database, Dialect, ForeignKey, Guard, Table, TableColumn, Target
 from towpath.errors import DataError
 from towpath.values.arrays import Numbers
 from towpath.values.sql import literal

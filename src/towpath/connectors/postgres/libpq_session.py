@@ -11,10 +11,7 @@ from psycopg.pq import TransactionStatus
 from towpath.config.destinations import STATE_SCHEMA
 from towpath.connectors.postgres import check_name_lengths
 from towpath.connectors.postgres.login import PostgresLogin
-from towpath.core.database import Target
-from towpath.core.dialect import Dialect
-from towpath.core.session import Session
-from towpath.core.table import ForeignKey, Table, TableColumn
+from towpath.core import Dialect, ForeignKey, Session, Table, TableColumn, Target
 from towpath.errors import DataError
 from towpath.values.sql import quoted
 

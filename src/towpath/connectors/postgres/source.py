@@ -18,12 +18,7 @@ from towpath.connectors.postgres.destination import Postgres, PostgresSession
 from towpath.connectors.postgres.login import PostgresLogin
 from towpath.connectors.postgres.types import arrow_type, holds, unsized
 from towpath.connectors.postgres.wire import next_result, only_result, receive
-from towpath.core.batch import Batch, Place
-from towpath.core.database import Database
-from towpath.core.identity import SourceId
-from towpath.core.session import Session
-from towpath.core.snapshot import Relations, Result, Snapshot, SnapshotOptions
-from towpath.core.table import Table
+from towpath.core import Batch, Database, Place, Relations, Result, Session, Snapshot, SnapshotOptions, SourceId, Table
 from towpath.core.transactions import open_around
 from towpath.errors import DataError, StalePlanError
 from towpath.sources.query.rows import chosen

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from towpath.core.database import Target
-from towpath.core.session import Guard, Session, number
-from towpath.core.table import Table, TableColumn
+from towpath.core import Guard, Session, Table, TableColumn, Target
+from towpath.core.session import number
 from towpath.errors import DataError, counted
 from towpath.values.names import fold
 from towpath.values.types import TYPES

@@ -3,7 +3,7 @@
 from functools import partial
 
 from towpath.connectors.postgres import check_name_lengths
-from towpath.core.connector import Connector
+from towpath.core import Connector
 
 connector = Connector(
     "Redshift",

@@ -18,10 +18,9 @@ from towpath.connectors.postgres.libpq_session import LibpqSession
 from towpath.connectors.postgres.login import PostgresLogin
 from towpath.connectors.postgres.types import arrow_type, longer_than, size, sql_type, unsized
 from towpath.connectors.s3.store import S3Store
-from towpath.core.database import Database, Target
-from towpath.core.dialect import Dialect
+from towpath.core import Database, Dialect, ForeignKey, TableColumn, Target
 from towpath.core.session import LEFTOVER_SECONDS, refuse_other_count
-from towpath.core.table import ForeignKey, TableColumn, usual_column
+from towpath.core.table import usual_column
 from towpath.errors import TowpathError
 from towpath.formats.parquet_writer import parquet_writer
 from towpath.values.arrays import Numbers, flags, plain, whole

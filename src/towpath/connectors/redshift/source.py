@@ -9,7 +9,7 @@ from psycopg.types.string import TextLoader
 from towpath.connectors.postgres.login import PostgresLogin
 from towpath.connectors.postgres.source import LibpqSnapshot, PostgresSource, unhexed
 from towpath.connectors.postgres.types import arrow_type
-from towpath.core.snapshot import Result, SnapshotOptions
+from towpath.core import Result, SnapshotOptions
 from towpath.values.types import TYPES
 
 _FETCH_ROWS = 1_000  # the most that a cluster of one node gives

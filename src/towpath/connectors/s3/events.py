@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote_plus
 
-from towpath.core.store import Message, Store, StoredObject, current
+from towpath.core import Message, Store, StoredObject
+from towpath.core.store import current
 from towpath.errors import DataError
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from towpath.connectors.s3.errors import aws_errors
 from towpath.connectors.s3.events import objects_in
-from towpath.core.store import Message, Store, StoredObject
+from towpath.core import Message, Store, StoredObject
 from towpath.errors import DataError, TowpathError, TransientError, counted
 
 ROUND_MESSAGES = 1_000

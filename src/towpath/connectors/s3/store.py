@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 from typing import IO, Any, Self
 
 from towpath.connectors.s3.errors import aws_errors
-from towpath.core.store import Store, StoredObject
+from towpath.core import Store, StoredObject
 from towpath.errors import StalePlanError
 
 

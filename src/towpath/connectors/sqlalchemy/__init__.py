@@ -1,6 +1,6 @@
 """Any other database that SQLAlchemy has a driver for."""
 
-from towpath.core.connector import Connector
+from towpath.core import Connector
 
 connector = Connector(
     "SQLAlchemy",

@@ -17,8 +17,7 @@ import sqlalchemy
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError, SQLAlchemyError
 
 from towpath.connectors.sqlalchemy.url import url_of
-from towpath.core.identity import SourceId
-from towpath.core.snapshot import Bound, Result, Snapshot, SnapshotOptions
+from towpath.core import Bound, Result, Snapshot, SnapshotOptions, SourceId
 from towpath.errors import ConfigError, DataError, TransientError
 from towpath.util import stopping
 from towpath.values.types import NUMBER, TYPES, standard

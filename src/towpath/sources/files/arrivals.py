@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from towpath.config.route_files import RouteMatch, Router
+from towpath.core import Message, Queue, Store, StoredObject
 from towpath.core.globs import selector
-from towpath.core.store import Message, Queue, Store, StoredObject
 from towpath.errors import DataError, TowpathError
 
 

@@ -13,12 +13,10 @@ from rich import filesize
 from towpath.config.load_files import LoadFiles
 from towpath.config.route_files import RouteFiles
 from towpath.config.templates import filled
-from towpath.core.batch import Batch
-from towpath.core.connector import Adapters
+from towpath.core import Adapters, Batch, Checkpoint, Loaded, LoadState, Plan, RunInfo, Store, StoredObject
 from towpath.core.globs import fixed_start
 from towpath.core.identity import asset
-from towpath.core.state import Checkpoint, Loaded, LoadState, Plan, RunInfo
-from towpath.core.store import Store, StoredObject, fetch
+from towpath.core.store import fetch
 from towpath.errors import counted, listed
 from towpath.formats.parser import Parser
 from towpath.sources.base import Source

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from towpath.core.state import Loaded
-from towpath.core.store import Fetched, Store, StoredObject, fetch
+from towpath.core import Fetched, Loaded, Store, StoredObject
+from towpath.core.store import fetch
 from towpath.util.scratch import scratch_folder
 
 BUNDLE_BYTES = 256 * 2**20

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from towpath.core import Loaded, LoadState, Store, StoredObject
 from towpath.core.identity import is_vacated
-from towpath.core.state import Loaded, LoadState
-from towpath.core.store import Store, StoredObject
 from towpath.errors import DataError, listed
 from towpath.sources.files.bundles import each_fetched
 from towpath.writing.destination import Destination

@@ -7,8 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from towpath.core.state import Loaded, LoadState
-from towpath.core.store import Fetched, Store, StoredObject
+from towpath.core import Fetched, Loaded, LoadState, Store, StoredObject
 from towpath.errors import DataError, counted, listed
 from towpath.formats.layout import Reading
 from towpath.formats.parser import Parser

@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from towpath.config.load_files import LoadFiles
-from towpath.core.batch import Batch
-from towpath.core.connector import Adapters
-from towpath.core.state import Checkpoint, Plan, RunInfo
+from towpath.core import Adapters, Batch, Checkpoint, Plan, RunInfo
 from towpath.sources.files.source import FileSource
 from towpath.writing.destination import Writer
 from towpath.writing.shards import ShardWriter, files_of_share

@@ -6,11 +6,9 @@ from functools import cached_property, partial
 
 from towpath.config.load_files import LoadFiles
 from towpath.config.templates import filled, placeholders
-from towpath.core.batch import Batch
-from towpath.core.connector import Adapters
+from towpath.core import Adapters, Batch, Checkpoint, LoadState, Plan, RunInfo, StoredObject
 from towpath.core.globs import fixed_start, selector
-from towpath.core.state import Checkpoint, LoadState, Plan, RunInfo
-from towpath.core.store import StoredObject, current, matching
+from towpath.core.store import current, matching
 from towpath.errors import DataError
 from towpath.filters.python import find_function, text_of
 from towpath.sources.files.base import StoreSource

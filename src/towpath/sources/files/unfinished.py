@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from towpath.config.base import span
-from towpath.core.state import Loaded
-from towpath.core.store import Store, StoredObject
+from towpath.core import Loaded, Store, StoredObject
 from towpath.errors import DataError, listed
 from towpath.formats.csv_header import find_start
 from towpath.formats.layout import Reading

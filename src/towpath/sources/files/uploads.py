@@ -8,10 +8,8 @@ from itertools import islice
 from typing import Any
 
 from towpath.config.route_files import RouteFiles, RouteMatch, Router
-from towpath.core.batch import Batch
-from towpath.core.connector import Adapters
-from towpath.core.state import LoadState, Plan, RunInfo
-from towpath.core.store import StoredObject, current, matching
+from towpath.core import Adapters, Batch, LoadState, Plan, RunInfo, StoredObject
+from towpath.core.store import current, matching
 from towpath.errors import DataError
 from towpath.sources.base import Source
 from towpath.sources.files.arrivals import Arrivals

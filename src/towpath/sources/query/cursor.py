@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from towpath.config.base import span
 from towpath.config.copy_query import QuerySourceOptions
+from towpath.core import Bound, Snapshot
 from towpath.core.identity import digest
-from towpath.core.snapshot import Bound, Snapshot
 from towpath.core.transactions import OpenTransactions
 from towpath.errors import DataError, StalePlanError, nearest
 from towpath.sources.query.query_tree import QueryTree

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from towpath.config.filters import Filter, columns_after, examines, leading_projection
-from towpath.core.batch import Batch, Place, batch_sizes
-from towpath.core.snapshot import Result
+from towpath.core import Batch, Place, Result
+from towpath.core.batch import batch_sizes
 from towpath.errors import DataError
 from towpath.util.channel import in_order
 from towpath.values.arrays import Numbers, flags

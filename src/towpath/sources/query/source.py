@@ -9,11 +9,8 @@ from typing import Any, Self
 
 from towpath.config.copy_query import CopyQuery, bare
 from towpath.config.filters import examines
-from towpath.core.batch import Batch
-from towpath.core.connector import Adapters
+from towpath.core import Adapters, Batch, Checkpoint, Plan, RunInfo, Snapshot, SnapshotOptions, SqlSource, Unordered
 from towpath.core.identity import asset
-from towpath.core.snapshot import Snapshot, SnapshotOptions, SqlSource
-from towpath.core.state import Checkpoint, Plan, RunInfo, Unordered
 from towpath.errors import StalePlanError
 from towpath.filters.lineage import Derivation, derivation_of
 from towpath.sources.inputs import Query

@@ -8,9 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from towpath.config.load_records import LoadRecords
-from towpath.core.batch import Batch
-from towpath.core.identity import SourceId, digest
-from towpath.core.state import Checkpoint, Loaded, LoadState, Plan
+from towpath.core import Batch, Checkpoint, Loaded, LoadState, Plan, SourceId
+from towpath.core.identity import digest
 from towpath.errors import ConfigError, DataError, StalePlanError, counted
 from towpath.formats.layout import Reading
 from towpath.formats.parser import Parser
