@@ -14,6 +14,7 @@ def fixed_start(path: str) -> str:
 
 
 def _glob(path: str) -> re.Pattern[str]:
+    """Unlike in `glob.translate`, `**` also crosses folders within a name, and a reversed range is an error."""
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
     def translated(token: str) -> str:

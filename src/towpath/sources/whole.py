@@ -10,8 +10,8 @@ from pathlib import Path
 from towpath.core import Checkpoint, Loaded, LoadState, Plan
 from towpath.core.identity import digest, is_vacated
 from towpath.sources.base import Source
+from towpath.sources.files.changes import refuse_losses
 from towpath.sources.inputs import LoadInputs, Query, load_inputs
-from towpath.sources.refresh import refuse_losses
 from towpath.writing.destination import Writer
 from towpath.writing.history import was_loaded_by_an_earlier_attempt
 

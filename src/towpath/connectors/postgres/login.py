@@ -10,7 +10,6 @@ from typing import Any, Self
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from towpath.connectors.postgres.locks import describe_wait
 from towpath.connectors.sqlalchemy.url import url_of
 from towpath.errors import ConfigError, DataError, RefusedRowError, StalePlanError, TransientError
 from towpath.util import stopping
@@ -25,6 +24,36 @@ POLICY_REMEDY = "Load as a role that it does not apply to: the table's owner, or
 _REFUSED_LOGIN = re.compile(
     "authentication|password|pg_hba|does not exist|certificate|support SSL|permission|not permit"
 )
+
+
+# Behind a pooler a client is not told its real process id, so the statement is known by its text as well.
+# Those who are ahead in the queue block it too, but the one who is not waiting has the lock.
+_POSTGRES_BLOCKER = """
+SELECT blocker.pid, holder.usename, holder.application_name
+FROM pg_catalog.pg_stat_activity AS waiter CROSS JOIN unnest(pg_blocking_pids(waiter.pid)) AS blocker(pid)
+LEFT JOIN pg_catalog.pg_stat_activity AS holder ON holder.pid = blocker.pid
+WHERE waiter.wait_event_type = 'Lock' AND waiter.datname = current_database()
+    AND (waiter.pid = %(pid)s OR (waiter.query <> '' AND starts_with(%(sql)s, waiter.query)))
+ORDER BY holder.wait_event_type IS NOT DISTINCT FROM 'Lock' LIMIT 1"""
+# Only a superuser is shown other users' transactions.
+_REDSHIFT_BLOCKER = """
+SELECT holder.pid, TRIM(holder.txn_owner), NULL FROM svv_transactions AS waiter LEFT JOIN svv_transactions AS holder
+    ON holder.relation = waiter.relation AND holder.granted AND holder.pid <> waiter.pid
+WHERE waiter.pid = %(pid)s AND NOT waiter.granted ORDER BY holder.txn_start LIMIT 1"""
+
+
+def _describe_wait(observer: psycopg.Connection[Any], engine: str, pid: int, sql: str) -> str | None:
+    """None if the statement waits for no lock. The holder's own statement is left out, since it may quote a cell."""
+    found = observer.execute(
+        _POSTGRES_BLOCKER if engine == "PostgreSQL" else _REDSHIFT_BLOCKER, {"pid": pid, "sql": sql}
+    ).fetchone()
+    if not found:
+        return None
+    holder, user, application = found
+    if not holder:
+        return f"is waiting for a lock in {engine}."
+    known = ", ".join(f"{kind} {name}" for kind, name in (("user", user), ("application", application)) if name)
+    return f"is waiting for a lock in {engine}, held by process {holder}{f' ({known})' if known else ''}."
 
 
 def _cancel(connection: psycopg.Connection[Any]) -> None:
@@ -68,7 +97,7 @@ class PostgresLogin:
 
         def describe() -> str | None:
             with stopping.cleaning_up(), self.connect() as observer:
-                wait = describe_wait(observer, self.engine, pid, sql)
+                wait = _describe_wait(observer, self.engine, pid, sql)
             return wait and f"{doing} {wait}"
 
         return reporting_wait(describe)

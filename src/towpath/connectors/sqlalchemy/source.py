@@ -68,17 +68,12 @@ class SqlAlchemySource:
     def identity(self) -> SourceId:
         url, backend = self.url, self.url.get_backend_name()
         options = sorted(_options({**url.query, **self.connect_args}))
-        address = [
-            backend,
-            url.host,
-            url.port,
-            url.database,
-            *(each for each in options if each[0] in _ADDRESS_OPTIONS),
-        ]
+        place = [backend, url.host, url.port, url.database]
+        address = [*place, *(each for each in options if each[0] in _ADDRESS_OPTIONS)]
         return SourceId(
             _dialect(backend),
             Path(url.database) if backend == "sqlite" and url.database and "uri" not in url.query else address,
-            format_1=[backend, url.host, url.port, url.database, url.username],
+            format_1=[*place, url.username],
             login=[url.username, *options],
         )
 

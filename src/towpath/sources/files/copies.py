@@ -108,7 +108,7 @@ class Copies:
 
     @cached_property
     def loaded(self) -> list[Loaded]:
-        """Every content on state, in the order of loading."""
+        """Every content in the load state, in the order of loading."""
         current = current_objects(self.state)
         return [each for each in self.state.history if each.uri in current or each.overwritten]
 

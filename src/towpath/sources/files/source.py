@@ -12,11 +12,10 @@ from towpath.core.store import current, matching
 from towpath.errors import DataError
 from towpath.filters.python import find_function, text_of
 from towpath.sources.files.base import StoreSource
-from towpath.sources.files.changes import changed_after_append, known_objects, unchanged_objects
+from towpath.sources.files.changes import changed_after_append, known_objects, refuse_losses, unchanged_objects
 from towpath.sources.files.copies import Copies
 from towpath.sources.files.unfinished import blank_as_empty, finished, once_settled, refuse_emptied
 from towpath.sources.inputs import LoadInputs, load_inputs
-from towpath.sources.refresh import refuse_losses
 from towpath.writing.destination import Writer
 
 

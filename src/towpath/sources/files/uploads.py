@@ -15,9 +15,8 @@ from towpath.sources.base import Source
 from towpath.sources.files.arrivals import Arrivals
 from towpath.sources.files.base import MOST_SAMPLED, StoreSource
 from towpath.sources.files.bundles import DOWNLOADS
-from towpath.sources.files.changes import changed_after_append, known_objects
+from towpath.sources.files.changes import changed_after_append, known_objects, refuse_losses
 from towpath.sources.files.unfinished import finished
-from towpath.sources.refresh import refuse_losses
 from towpath.writing.history import stamps_of
 
 

@@ -13,11 +13,11 @@ from towpath.core.identity import digest
 from towpath.errors import ConfigError, DataError, StalePlanError, counted
 from towpath.formats.layout import Reading
 from towpath.formats.parser import Parser
+from towpath.sources.files.changes import refuse_losses
 from towpath.sources.inputs import Query
 from towpath.sources.records.function import Run, SourceFunction
 from towpath.sources.records.reader import SpoolReader
 from towpath.sources.records.spool import Spool
-from towpath.sources.refresh import refuse_losses
 from towpath.sources.whole import WholeSource
 from towpath.util import stopping
 from towpath.writing.destination import Writer
