@@ -36,6 +36,7 @@ def install_project():
         run(PYTHON, "-m", "ensurepip")
         run(PYTHON, "-m", "pip", "install", "--quiet", "-c", "constraints.txt", "uv")
     uv("pip", "install", "--python", PYTHON, "--compile-bytecode", "-c", "constraints.txt", "-e", ".[test]")
+    run(PYTHON, "-m", "compileall", "-q", "src", "blocks", "flows", "tasks")  # for the processes that tests start
 
 
 def install_bigquery_emulator():

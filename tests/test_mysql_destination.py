@@ -182,6 +182,27 @@ def test_a_login_for_one_database_loads_a_bare_name(project, warehouse):
     assert project.run().state == "nothing-new"
 
 
+def test_a_first_load_that_cannot_be_published_is_not_taken_for_done(project, warehouse):
+    warehouse.sql("CREATE SCHEMA {s}")
+    warehouse.grant("SELECT, INSERT, UPDATE, DELETE, CREATE, DROP")
+    project.add_blocks(warehouse=connector("mysql+pymysql", warehouse.port, warehouse.schema, warehouse.schema))
+    project.pipeline("append")
+    project.land(a="1,a")
+    assert "ALTER" in project.fail()
+    warehouse.sql("CREATE TABLE {s}.t (id bigint, v text)")
+    assert (project.run().state, warehouse.rows()) == ("loaded", [(1, "a")])
+
+
+def test_replace_where_updates_referenced_rows_by_the_pipelines_day(project, warehouse):
+    warehouse.create("id bigint PRIMARY KEY, v text, ts timestamp NULL")
+    warehouse.sql("CREATE TABLE {s}.child (id bigint, FOREIGN KEY (id) REFERENCES {s}.t (id))")
+    project.pipeline("replace", {"replace_where": "cast(ts as date) = '2026-01-05'"}, columns=[], timezone="Etc/GMT-9")
+    for text in ("old", "new"):
+        project.write("landing/a.csv", f"id,v,ts\n1,{text},2026-01-05 01:00:00\n")
+        project.run()
+    assert warehouse.rows("v") == [("new",)]
+
+
 def test_a_run_that_waits_shows_readers_the_old_rows_and_leaves_nothing_when_stopped(project, warehouse):
     project.pipeline("merge", {"key": "id"})
     project.land(a="1,old\n2,old")

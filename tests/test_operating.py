@@ -143,7 +143,7 @@ def test_shards_stage_and_only_the_parent_publishes(project, warehouse, monkeypa
     monkeypatch.setenv("TOWPATH_BLOCKS", "blocks.yaml")
     job = FileSource(
         read_pipeline(project.folder / "deployments/job.yaml"),
-        RunInfo("job", "parent", dt.date.today()),
+        RunInfo("job", "0" * 32, dt.date.today()),
         Adapters(adapter),
     )
     planned = job.plan()

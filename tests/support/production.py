@@ -11,10 +11,14 @@ from support.servers import BIN, wait_until
 from support.web import PrefectApi
 
 # Runs renew their lease every few seconds, and not every few minutes.
-HASTE = """import os
-if os.environ.get("PREFECT__FLOW_RUN_ID"):
-    import prefect.concurrency._leases as leases
+# Prefect cannot be imported while Python starts up, so the module is changed once something else has imported it.
+HASTE = """import os, sys, threading, time
+def hurry():
+    while not hasattr(leases := sys.modules.get("prefect.concurrency._leases"), "_RENEWAL_FRACTION"):
+        time.sleep(0.01)
     leases._RENEWAL_FRACTION = 0.01
+if os.environ.get("PREFECT__FLOW_RUN_ID"):
+    threading.Thread(target=hurry, daemon=True).start()
 """
 ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from towpath.config.destinations import TableOptions, with_schema
+from towpath.config.destinations import STATE_SCHEMA, TableOptions, with_schema
 from towpath.core.connector import MODELS_REFUSAL
 from towpath.core.dialect import Dialect
 from towpath.core.session import Session
@@ -25,6 +25,7 @@ class Target:
     timezone: str = "UTC"
     project: str | None = None  # in BigQuery, where it is not the client's own
     only_inserts: bool = False  # whether the load neither updates nor deletes rows
+    state_schema: str = STATE_SCHEMA  # The self-test keeps a load state of its own.
 
 
 class Database(ABC):

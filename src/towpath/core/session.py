@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from towpath.config.destinations import STATE_SCHEMA
 from towpath.core.dialect import Dialect
 from towpath.core.table import Table, TableColumn, usual_column
 from towpath.errors import DataError
@@ -42,8 +41,8 @@ class Session(ABC):
     Tables are passed as SQL. A method raises TransientError if a retry may succeed, and otherwise DataError.
     """
 
-    def __init__(self, sql: Dialect, schema: str, name: str) -> None:
-        self.sql = sql
+    def __init__(self, sql: Dialect, schema: str, name: str, state_schema: str) -> None:
+        self.sql, self._state_schema = sql, state_schema
         self.table = self.qualified(schema, name)
         self.key = f"{schema}.{name}"  # in the load state. Names that the database takes as one must have one key.
         self._schema, self._name = schema, name
@@ -78,14 +77,14 @@ class Session(ABC):
 
     def state_table(self, name: str) -> str:
         """Return the SQL name of a state table, or of a named stage."""
-        return self.qualified(STATE_SCHEMA, name)
+        return self.qualified(self._state_schema, name)
 
     def create_schema(self, schema: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.sql.quote(schema)}")
 
     def create_state(self, tables: Mapping[str, pa.Schema]) -> None:
         """Create the state tables in the given order, so that the last one's presence says that all are there."""
-        self.create_schema(STATE_SCHEMA)
+        self.create_schema(self._state_schema)
         for name, columns in tables.items():
             self.execute(f"CREATE TABLE IF NOT EXISTS {self.state_table(name)} ({self._definitions(columns)})")
 
@@ -105,13 +104,12 @@ class Session(ABC):
         for column in columns:
             self.execute(f"ALTER TABLE {table} ADD COLUMN {self._definitions([column])}")
 
-    def drop(self) -> None:
-        """Drop the destination table, and anything else that was created for it alone. No load does this."""
-        self.query(f"DROP TABLE IF EXISTS {self.table}")
+    def refuse_selftest(self) -> None:  # noqa: B027
+        """Raise DataError if tables that come and go would do harm here."""
 
     def drop_schema(self) -> None:
-        """Drop its schema, which is empty."""
-        self.query(f"DROP SCHEMA IF EXISTS {self.sql.quote(self._schema)}")
+        """Drop the table's schema with everything in it. Only the self-test does this, to the schema that it made."""
+        self.query(f"DROP SCHEMA IF EXISTS {self.sql.quote(self._schema)} CASCADE")
 
     def _definitions(self, columns: Sequence[pa.Field]) -> str:
         return ", ".join(f"{self.sql.quote(each.name)} {self.sql.column_type(each.type)}" for each in columns)
@@ -129,7 +127,8 @@ class Session(ABC):
 
     def list_stages(self) -> list[str]:
         """Return the names of every run's named stages."""
-        found = self.query(f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{STATE_SCHEMA}'")
+        where = f"table_schema = {self.sql.literal(self._state_schema)}"
+        found = self.query(f"SELECT table_name FROM information_schema.tables WHERE {where}")
         return [name for (name,) in found if name.startswith(SHARED)]
 
     def drop_stage(self, name: str) -> None:

@@ -149,12 +149,14 @@ CASES = [_values, _texts, _append_and_replace, _merge, _similar_keys, _new_colum
 
 
 def check_database(database: Database, source: SqlSource | None = None) -> Failures:
-    """Try each case on a table in a new schema. Afterwards drop them, and their rows in the load state."""
+    """Try each case on a table in a new schema, and then drop that schema."""
     schema = f"towpath_selftest_{uuid.uuid4().hex[:8]}"
-    ScratchTable(f"{schema}.t", database, source).destination().state()  # A bad login fails here, just once.
-    for case in CASES:
-        table = ScratchTable(f"{schema}.t{case.__name__}", database, source)
-        try:
-            yield tried(case, table)
-        finally:
-            table.drop()
+    any_table = ScratchTable(f"{schema}.t", database, source).destination()
+    with any_table.session() as session:
+        session.refuse_selftest()
+    try:
+        for case in CASES:
+            yield tried(case, ScratchTable(f"{schema}.t{case.__name__}", database, source))
+    finally:
+        with any_table.session(writing=True) as session:
+            session.drop_schema()

@@ -4,6 +4,7 @@ import datetime as dt
 import uuid
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,19 @@ from towpath.core import (
     RunInfo,
     SqlSource,
 )
+from towpath.core.database import Target
 from towpath.filters.steps import Filters
 from towpath.util.retries import with_retries
-from towpath.writing import state_tables
 from towpath.writing.destination import Writer
 from towpath.writing.feeds import Feeds
 from towpath.writing.table_destination import TableDestination
+
+
+class _ScratchDestination(TableDestination):
+    @property
+    def target(self) -> Target:
+        """Its load state is in its own schema, so that the real one is neither created nor changed."""
+        return replace(super().target, state_schema=self.name.partition(".")[0])
 
 
 class ScratchTable:
@@ -40,7 +48,7 @@ class ScratchTable:
         """Return the table as a new run would see it."""
         given = {"database": "selftest", "table": self.name, "mode": mode, **options}
         steps = Steps.model_validate({"destination": given, "checks": checks})
-        return TableDestination(
+        return _ScratchDestination(
             steps, self.name, "UTC", RunInfo("selftest", uuid.uuid4().hex, dt.date.min), self._adapters
         )
 
@@ -67,13 +75,6 @@ class ScratchTable:
             if not session.describe():
                 return None
             return sorted(map(tuple, session.query(f"SELECT {columns} FROM {session.table}")), key=lambda row: row[0])
-
-    def drop(self) -> None:
-        with self.destination().session(writing=True) as session:
-            session.drop()
-            for name in state_tables.TABLES if session.has_state() else ():
-                session.query(f"DELETE FROM {state_tables.of_table(session, name)}")
-            session.drop_schema()
 
 
 def batch_of(rows: Mapping[Any, Any] | pa.Table, first: int = 0, **marks: Any) -> Batch:

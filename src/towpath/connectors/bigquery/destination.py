@@ -10,7 +10,6 @@ import pyarrow as pa
 from google.api_core.exceptions import NotFound
 from google.cloud import bigquery
 
-from towpath.config.destinations import STATE_SCHEMA
 from towpath.connectors.bigquery.jobs import REQUEST, Jobs
 from towpath.connectors.bigquery.staging import Staging, staged_fields
 from towpath.connectors.bigquery.types import arrow_type, fits_bigquery, from_staged, literal, quote, schema_field
@@ -81,7 +80,7 @@ class BigQuerySession(Session):
         self._script: list[str] = []
         self._refusals: list[Refusal] = []
         self._has_state = False
-        super().__init__(BigQuery.dialect, self._dataset, name)
+        super().__init__(BigQuery.dialect, self._dataset, name, target.state_schema)
         self.key = target.name.lower() if found and found.is_case_insensitive else target.name
         if target.project not in (None, client.project):
             self.key = f"{target.project}.{self.key}"
@@ -101,7 +100,7 @@ class BigQuerySession(Session):
 
     def _state_dataset(self) -> str:
         """A transaction spans one location, so each has its own record. The first to be used gets the plain name."""
-        plain = f"{self.client.project}.{STATE_SCHEMA}"
+        plain = f"{self.client.project}.{self._target.state_schema}"
         local = f"{plain}_{self._location.lower().replace('-', '_')}"
         if self.get("dataset", local):
             return local
@@ -224,18 +223,10 @@ class BigQuerySession(Session):
         self._script = [f"SET @@time_zone = {literal(zone)}"] * (zone != "UTC") + ["BEGIN TRANSACTION"]
         self._refusals = []
 
-    def drop(self) -> None:
-        for table in (self.table, self._lock_table):
-            self.staging.drop(table.strip("`"))
-
-    @property
-    def _lock_table(self) -> str:
-        return self.state_table(f"lock_{hashlib.sha256(self.key.encode()).hexdigest()[:24]}")
-
     def lock(self) -> None:
         # Transactions that only insert never conflict, and those that update one table always do.
         # So each destination has a one-row table that its loads update.
-        lock = self._lock_table
+        lock = self.state_table(f"lock_{hashlib.sha256(self.key.encode()).hexdigest()[:24]}")
         if not self.get("table", lock):
             self.jobs.query(
                 f"CREATE TABLE IF NOT EXISTS {lock} AS SELECT {literal(self.key)} AS destination, 0 AS turn"

@@ -70,7 +70,7 @@ def scratch_session(timezone: str) -> Iterator[Session]:
 
 
 class DuckDbSession(Session):
-    def __init__(self, connection: Any, name: str) -> None:
+    def __init__(self, connection: Any, name: str, state_schema: str = STATE_SCHEMA) -> None:
         self._connection = connection
         self._label = name
         self.doing = f"Loading {name}"
@@ -80,7 +80,8 @@ class DuckDbSession(Session):
         self._batches: Channel[pa.Table] = Channel()
         # Named in full, because raw.t is ambiguous in a file called raw.duckdb.
         self._catalog = str(self.query("SELECT current_database()")[0][0])
-        super().__init__(DuckDb.dialect, *name.split("."))
+        schema, table = name.split(".")
+        super().__init__(DuckDb.dialect, schema, table, state_schema)
         self.key = name.encode().lower().decode()  # DuckDB ignores the case of ASCII letters only
 
     def qualified(self, schema: str, name: str) -> str:
@@ -104,7 +105,8 @@ class DuckDbSession(Session):
         )
 
     def has_state(self) -> bool:
-        return bool(self.query(f"SELECT 1 FROM duckdb_tables() WHERE {self._in_catalog(STATE_SCHEMA, 'loads')}"))
+        where = self._in_catalog(self._state_schema, "loads")
+        return bool(self.query(f"SELECT 1 FROM duckdb_tables() WHERE {where}"))
 
     def kind_of(self, schema: str, name: str) -> str | None:
         found = self.query(

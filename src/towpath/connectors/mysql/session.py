@@ -31,6 +31,7 @@ from towpath.errors import DataError, StalePlanError, TransientError
 from towpath.values.names import fold
 from towpath.values.types import TYPES
 
+_SHARED = "_"  # in place of SHARED, with which a name would be longer than the 64 characters that are allowed
 _YEAR = 31_536_000  # seconds
 _ROW_CONDITION = re.compile(r"SELECT COUNT\(\*\) FROM `[^`]+`\.`[^`]+` WHERE NOT \(")
 
@@ -41,7 +42,7 @@ class MySqlSession(Session):
         self._may_delete = writing and not target.only_inserts
         schema, _, name = (target.name.lower() if connection.folds_names else target.name).rpartition(".")
         self._columns: dict[str, TableColumn] = {}
-        super().__init__(MySqlDialect(connection.collation, self._columns.values()), schema, name)
+        super().__init__(MySqlDialect(connection.collation, self._columns.values()), schema, name, schema)
         self.is_on_stand_in = False
         self._published = self.table  # `table` is a work table from `create` until the commit.
         self._catalog, self._work = Catalog(self, schema, name), WorkTables(self, schema)
@@ -87,7 +88,7 @@ class MySqlSession(Session):
 
     def state_table(self, name: str) -> str:
         """They are in the table's own database, since a login often has rights to no other."""
-        return self.qualified(self._schema, f"{STATE_SCHEMA}_{name}")
+        return self.qualified(self._schema, f"{STATE_SCHEMA}_{name.replace(SHARED, _SHARED)}")
 
     def has_state(self) -> bool:
         return Catalog(self, self._schema, f"{STATE_SCHEMA}_loads").exists()
@@ -169,8 +170,8 @@ class MySqlSession(Session):
         return stage
 
     def list_stages(self) -> list[str]:
-        names = tables_starting(self, self._schema, f"{STATE_SCHEMA}_{SHARED}")
-        return [name.removeprefix(f"{STATE_SCHEMA}_") for name in names]
+        names = tables_starting(self, self._schema, prefix := f"{STATE_SCHEMA}_{_SHARED}")
+        return [SHARED + name.removeprefix(prefix) for name in names]
 
     def stand_in(self, added: pa.Schema, copy_rows: bool) -> str:
         table, self.is_on_stand_in = self._work.new_name(), True
@@ -231,10 +232,23 @@ class MySqlSession(Session):
         elif self._catalog.exists():
             raise StalePlanError(f"{self.key} was created while the run was under way.")
         else:
-            self.query(f"RENAME TABLE {self.table} TO {self._published}")
-            self.table = self._published
+            self._publish()
         self.query("SET autocommit = ON")
         self._is_in_transaction = False
+
+    def _publish(self) -> None:
+        try:
+            self.query(f"RENAME TABLE {self.table} TO {self._published}")
+        except DataError:  # The load state is committed by now, and must not pass for that of a table made later.
+            ours = f"WHERE destination = {self.sql.literal(self.key)}"
+            self.query(f"DELETE FROM {self.state_table('objects')} {ours}")
+            self.query(f"UPDATE {self.state_table('loads')} SET load_id = '', fingerprint = '' {ours}")
+            self.query("COMMIT WORK")
+            raise
+        self.table = self._published
+
+    def drop_schema(self) -> None:
+        self.query(f"DROP SCHEMA IF EXISTS {self.sql.quote(self._schema)}")
 
     def clean_up(self) -> None:
         """Undo what was not committed, and drop the work tables."""

@@ -176,6 +176,13 @@ class PostgresSession(LibpqSession):
             self._give_identity(table)
             self.commit()
 
+    def refuse_selftest(self) -> None:
+        if self.query("SELECT 1 FROM pg_catalog.pg_publication WHERE puballtables"):
+            raise DataError(
+                "This database publishes all its tables, so the self-test's would stop the subscribers that lack them. "
+                "Run it in another database on the same server."
+            )
+
     def _without_identity(self, tables: Sequence[str]) -> list[str]:
         if not self.query("SELECT 1 FROM pg_catalog.pg_publication LIMIT 1"):
             return []

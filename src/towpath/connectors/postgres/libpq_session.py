@@ -8,7 +8,6 @@ import psycopg
 import pyarrow as pa
 from psycopg.pq import TransactionStatus
 
-from towpath.config.destinations import STATE_SCHEMA
 from towpath.connectors.postgres import check_name_lengths
 from towpath.connectors.postgres.login import PostgresLogin
 from towpath.core import Dialect, ForeignKey, Session, Table, TableColumn, Target
@@ -25,7 +24,8 @@ class LibpqSession(Session):
         check_name_lengths(login.engine, target.name, ())
         schema, name = target.name.split(".")
         schema = self._spelt(schema, "nspname", "pg_catalog.pg_namespace", "TRUE")
-        super().__init__(sql, schema, self._spelt(name, "relname", _RELATIONS, f"nspname = {sql.literal(schema)}"))
+        name = self._spelt(name, "relname", _RELATIONS, f"nspname = {sql.literal(schema)}")
+        super().__init__(sql, schema, name, target.state_schema)
 
     @abstractmethod
     def _columns(self, table: int) -> list[TableColumn]: ...
@@ -72,7 +72,7 @@ class LibpqSession(Session):
         return next(iter(self.query(f"SELECT c.oid, relkind FROM {_RELATIONS} WHERE {where}")), None)
 
     def has_state(self) -> bool:
-        return self._relation(STATE_SCHEMA, "loads") is not None
+        return self._relation(self._state_schema, "loads") is not None
 
     def describe(self) -> Table | None:
         if not (found := self._relation(self._schema, self._name)):

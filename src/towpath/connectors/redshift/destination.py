@@ -13,7 +13,6 @@ import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from towpath.config.destinations import STATE_SCHEMA
 from towpath.connectors.postgres.libpq_session import LibpqSession
 from towpath.connectors.postgres.login import PostgresLogin
 from towpath.connectors.postgres.types import arrow_type, longer_than, size, sql_type, unsized
@@ -131,8 +130,8 @@ class RedshiftSession(LibpqSession):
         return super().query(sql)
 
     def begin(self) -> None:
-        if not self._relation(STATE_SCHEMA, "turn"):
-            self.create_schema(STATE_SCHEMA)
+        if not self._relation(self._state_schema, "turn"):
+            self.create_schema(self._state_schema)
             self.execute(f"CREATE TABLE IF NOT EXISTS {self.state_table('turn')} (unused integer)")
         self._begin("BEGIN")
 
