@@ -1,5 +1,6 @@
 import copy
 import os
+import signal
 import sys
 import tempfile
 
@@ -20,6 +21,8 @@ for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_",
 _home = tempfile.TemporaryDirectory()
 os.environ.update(servers.OFFLINE, PREFECT_HOME=_home.name, PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL")
 os.environ.update(XDG_CACHE_HOME=f"{sys.prefix}/cache")
+# A shell ignores Ctrl-C in its background jobs, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 DESTINATIONS = ["duckdb", "postgres", "redshift", "bigquery", "mariadb"]
 

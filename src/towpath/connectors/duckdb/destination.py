@@ -53,7 +53,9 @@ class DuckDb(Database):
             if writing:
                 stack.enter_context(_writers[self.file.path.resolve()])
             session = DuckDbSession(
-                stack.enter_context(self.file.connect(target.timezone, create=writing)), target.name
+                stack.enter_context(self.file.connect(target.timezone, create=writing)),
+                target.name,
+                target.state_schema,
             )
             yield stack.enter_context(closing(session))
 
