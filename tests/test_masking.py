@@ -23,6 +23,7 @@ def offered_sql(said):
 
 @pytest.mark.destinations
 @pytest.mark.parametrize("step", [DROP, HASH])
+@pytest.mark.heavy
 def test_the_offered_sql_removes_them_where_a_full_refresh_cannot(project, warehouse, step):
     project.pipeline("append", format={"max_bad_rows": 1})
     project.land(a="1,PRIVATE\nx,PRIVATE")

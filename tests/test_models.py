@@ -113,6 +113,7 @@ def test_incremental_strategies(project, warehouse, config, flags, rows):
         ("IGNORE", "2.5 AS id, 0.25 AS v", "`id` is BIGINT"),
     ],
 )
+@pytest.mark.heavy
 def test_a_change_of_columns(project, warehouse, policy, query, result):
     config = f'config {{ type: "incremental", onSchemaChange: "{policy}" }}\nSELECT '
     project.models(t=config + "1 AS id, 0.5 AS v")

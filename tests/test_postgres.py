@@ -108,6 +108,7 @@ def test_a_snapshot_from_before_a_replace_sees_the_old_rows(project, warehouse):
 
 
 @pytest.mark.parametrize("cut", ["COPY (%", 'COPY "%', "process"])
+@pytest.mark.heavy
 def test_a_copy_that_is_cut_off_changes_nothing_and_ends_exact(project, origin, warehouse, cut):
     warehouse.create("id int")
     warehouse.sql("INSERT INTO {s}.t VALUES (0)")

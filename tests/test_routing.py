@@ -120,6 +120,7 @@ def test_a_run_is_not_green_while_there_are_dead_letters(project, uploads):
 
 
 @pytest.mark.parametrize("uploads", [2], indirect=True)
+@pytest.mark.heavy
 def test_a_long_load_keeps_its_messages_hidden(project, uploads, warehouse):
     body = "import pathlib, time, towpath\n@towpath.python_filter\ndef step(frame):\n"
     project.write("slow.py", body + "    pathlib.Path('begun').touch()\n    time.sleep(4)\n    return frame\n")
@@ -158,6 +159,7 @@ def test_a_kill_between_publish_and_delete_doubles_nothing(project, uploads, war
 
 
 @pytest.mark.destinations("postgres")
+@pytest.mark.heavy
 def test_two_listening_runs_load_each_row_once_as_it_comes(project, uploads, warehouse):
     warehouse.create("id bigint, v text")
     route(project, source=QUEUE | {"listen": "6s"})

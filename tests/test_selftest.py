@@ -35,14 +35,24 @@ def test_it_refuses_a_database_that_publishes_every_table(project, postgres_port
     assert "publishes all its tables" in project.towpath("selftest", "warehouse", *BLOCKS).err
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def plugin(tmp_path_factory):
     """The folder into which the page's package is installed."""
     source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
     for name, text in re.findall(r"^`([\w/.]+)`:\n\n```\w+\n(.*?)^```", PAGE.read_text(), re.DOTALL | re.MULTILINE):
         (source / name).parent.mkdir(exist_ok=True)
         (source / name).write_text(text)
-    install = ["pip", "install", "--offline", "--no-build-isolation", "--python", sys.executable, "--target", site]
+    install = [
+        "pip",
+        "install",
+        "--offline",
+        "--no-cache",
+        "--no-build-isolation",
+        "--python",
+        sys.executable,
+        "--target",
+        site,
+    ]
     subprocess.run([Path(sys.executable).with_name("uv"), *install, source], check=True, capture_output=True)
     (source / "blocks.yaml").rename(site / "blocks.yaml")
     return site
@@ -91,10 +101,6 @@ def test_the_manuals_package_passes_the_contract_and_runs_pipelines(project, tow
 )
 def test_the_contract_catches_a_faulty_connector(plugin, towpath, right, wrong, promise):
     file = plugin / "towpath_sqlite/database.py"
-    sound = file.read_text()
-    file.write_text(sound.replace(right, wrong))
-    try:
-        result = towpath("selftest", "lite")
-    finally:
-        file.write_text(sound)
+    file.write_text(file.read_text().replace(right, wrong))
+    result = towpath("selftest", "lite")
     assert result.returncode == 1 and f"FAILED  {promise}" in result.stdout, result.stdout + result.stderr

@@ -24,6 +24,7 @@ def s3(s3_emulator):
     return client, bucket
 
 
+@pytest.mark.heavy
 def test_s3_through_the_stock_block_with_more_than_a_page(project, warehouse, s3, s3_emulator):
     client, bucket = s3
     client.put_object(Bucket=bucket, Key="root/in/folder/", Body=b"")

@@ -177,6 +177,7 @@ def test_a_file_of_no_bytes_is_never_recorded(project, warehouse):
     ],
 )
 @pytest.mark.parametrize(("mode", "loaded_first"), [("append", True), ("append", False), ("replace", True)])
+@pytest.mark.heavy
 def test_a_copy_is_refused_by_both_names(project, copy, mode, loaded_first):
     project.pipeline(mode)
     project.land(a="1,a")
@@ -261,6 +262,7 @@ def test_earlier_content_that_comes_back_is_refused_until_it_is_called_new(proje
 
 @pytest.mark.parametrize("choice", ["fail", "skip", "append"])
 @pytest.mark.parametrize("moved", ["done/a.csv", "sent/a.csv", "copy of a.csv"])
+@pytest.mark.heavy
 def test_a_full_refresh_merges_a_moved_file_in_its_old_place(project, warehouse, choice, moved):
     project.pipeline("merge", {"key": "id"}, **source(on_duplicate=choice))
     project.land(a="1,old")
@@ -317,6 +319,7 @@ def test_a_replace_loads_identical_files_from_folders_side_by_side(project, ware
         ("skip", "status", "sent"),
     ],
 )
+@pytest.mark.heavy
 def test_a_merged_snapshot_may_go_back_to_an_earlier_state(project, warehouse, choice, name, archive):
     project.pipeline("merge", {"key": "id"}, **source(on_duplicate=choice))
     for day, state in enumerate(["open", "closed", "open", "closed", "open"]):

@@ -67,7 +67,7 @@ class Staging:
 
     def close(self) -> None:
         if self._open:
-            with self._open[1], suppress(OSError):
+            with suppress(OSError), self._open[1]:
                 self._open[2].close()
         for table in (each for each in self.tables if each.startswith(f"{self._dataset}.stage_")):
             with suppress(TowpathError):
