@@ -127,3 +127,10 @@ def test_the_demo_runs_from_a_wheel_in_an_empty_folder(tmp_path):
     assert demo.returncode == 0, demo.stderr
     assert "1,000 written" in demo.stdout and "Slack would show" in demo.stdout
     assert "Traceback" not in demo.stderr and "Warning" not in demo.stderr
+
+
+def test_importing_the_flows_imports_nothing_slow():
+    flows = "load_files", "copy_query", "route_files", "load_sheet", "load_records"
+    code = f"import sys, {', '.join(f'towpath.flows.{each}' for each in flows)}; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"pandas", "sqlglot", "duckdb", "psycopg", "boto3", "openpyxl"}.isdisjoint(imported)

@@ -30,6 +30,7 @@ def test_a_full_disk_is_named_and_changes_no_table(project, warehouse, slack):
     starved(project)
     assert "disk" in slack.texts[0] and "was not changed" in slack.texts[0]
     assert warehouse.rows() == [(1, "old")]
+    assert not hasattr(warehouse, "proxy") or warehouse.staging_tables() == []
     assert project.run().counts == (200_000, 200_000, 0, 0)
 
 

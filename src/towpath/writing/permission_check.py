@@ -6,20 +6,19 @@ from towpath.core import Database, Target
 from towpath.errors import DataError
 from towpath.writing import state_tables
 
-_ONE_ROW = pa.table({"n": [1]})
-
 
 def check_permissions(database: Database, target: Target, *, may_create: bool = True) -> None:
     """Nothing is committed. Where DDL cannot be rolled back, the state tables are created and the target is not."""
+    one_row = pa.table({"n": [1]})
     with database.session(target, writing=not database.is_embedded) as session:
         if database.writes_in_transaction:
             session.begin()
         state_tables.prepare(session)
-        session.write(session.create_stage(_ONE_ROW.schema), _ONE_ROW)
+        session.write(session.create_stage(one_row.schema), one_row)
         session.flush()
         table, sql = session.describe(), session.sql
         if not table and may_create and database.rolls_back_create:
-            session.create(_ONE_ROW.schema)
+            session.create(one_row.schema)
         columns = {session.state_table("loads"): "version"}
         if table:
             columns[session.table] = sql.quote(next(each.name for each in table.columns if not each.generated))

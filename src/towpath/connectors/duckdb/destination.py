@@ -184,7 +184,8 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
             while len(batch):
                 held.append(batch[: _ROW_GROUP - rows])
                 batch, rows, size = batch[len(held[-1]) :], rows + len(held[-1]), size + held[-1].nbytes
-                if rows == _ROW_GROUP or size > _BATCH_BYTES:
+                # Rows that are too wide ever to fill a row group go in smaller batches, which saves memory.
+                if rows == _ROW_GROUP or size > _BATCH_BYTES * max(rows / _ROW_GROUP, 1 / 3):
                     yield pa.concat_batches(held)
                     held, rows, size = [], 0, 0
     if held:

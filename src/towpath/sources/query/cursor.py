@@ -19,10 +19,10 @@ from towpath.core import Bound, Snapshot
 from towpath.core.identity import digest
 from towpath.core.transactions import OpenTransactions
 from towpath.errors import DataError, StalePlanError, nearest
-from towpath.sources.query.query_tree import QueryTree
 from towpath.sources.query.rows import batches_of
 from towpath.values.names import fold
 from towpath.values.types import is_number, type_name
+lazy from towpath.sources.query.query_tree import QueryTree
 
 
 @dataclass(frozen=True)
