@@ -76,6 +76,7 @@ class BigQuery(Warehouse):
             "gcp": {"type": "gcp-credentials", "service_account_file": str(key)},
             "warehouse": {"type": "bigquery-warehouse", "gcp_credentials": "gcp"},
         }
+        self._earlier = {table.table_id for table in self.client.list_tables("_towpath")}
 
     def _run(self, text):
         rows = self.client.query(text, job_retry=None).result()
@@ -88,7 +89,9 @@ class BigQuery(Warehouse):
             return []
 
     def staging_tables(self):
-        return [table for table in self.client.list_tables("_towpath") if table.table_id.startswith("stage_")]
+        """Without those that an earlier test's killed run left."""
+        tables = self.client.list_tables("_towpath")
+        return [each for each in tables if each.table_id.startswith("stage_") and each.table_id not in self._earlier]
 
 
 def connector(driver, port, user, database, **options):
