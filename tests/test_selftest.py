@@ -15,10 +15,16 @@ BLOCKS = ("--blocks", "blocks.yaml")
 
 
 @pytest.mark.heavy
-@pytest.mark.destinations("postgres", "redshift", "mariadb", "mysql")  # BigQuery's emulator takes minutes over it.
+# BigQuery is left out, since its emulator takes minutes over the contract.
+@pytest.mark.destinations("duckdb", "postgres", "redshift", "mariadb", "mysql")
 def test_each_database_passes_and_is_left_as_it_was(project, warehouse):
+    project.pipeline()
+    project.land(a="1,a")
+    project.run()
     result = project.towpath("selftest", "warehouse", *BLOCKS)
     assert result.status == 0 and result.out.count("ok  ") == 9, result.out + result.err
+    assert warehouse.rows() == [(1, "a")] and project.run().state == "nothing-new"
+    assert not warehouse.sql(f"SELECT 1 FROM {warehouse.state_table('loads')} WHERE destination LIKE '%selftest%'")
     assert warehouse.sql("SELECT 1 FROM information_schema.schemata WHERE schema_name LIKE '%selftest%'") == []
 
 
