@@ -25,7 +25,7 @@ class Target:
     timezone: str = "UTC"
     project: str | None = None  # in BigQuery, where it is not the client's own
     only_inserts: bool = False  # whether the load neither updates nor deletes rows
-    state_schema: str = STATE_SCHEMA  # The self-test keeps a load state of its own.
+    state_schema: str = STATE_SCHEMA  # where the load state is. Only the self-test gives another.
 
 
 class Database(ABC):

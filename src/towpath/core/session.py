@@ -105,7 +105,7 @@ class Session(ABC):
             self.execute(f"ALTER TABLE {table} ADD COLUMN {self._definitions([column])}")
 
     def refuse_selftest(self) -> None:  # noqa: B027
-        """Raise DataError if tables that come and go would do harm here."""
+        """Raise DataError if creating and dropping the self-test's tables would do harm, as to a replica."""
 
     def drop_schema(self) -> None:
         """Drop the table's schema with everything in it. Only the self-test does this, to the schema that it made."""

@@ -23,8 +23,8 @@ from towpath.core import (
     Plan,
     RunInfo,
     SqlSource,
+    Target,
 )
-from towpath.core.database import Target
 from towpath.filters.steps import Filters
 from towpath.util.retries import with_retries
 from towpath.writing.destination import Writer

@@ -9,7 +9,7 @@ from towpath.writing import state_tables
 
 def check_permissions(database: Database, target: Target, *, may_create: bool = True) -> None:
     """Nothing is committed. Where DDL cannot be rolled back, the state tables are created and the target is not."""
-    one_row = pa.table({"n": [1]})
+    one_row = pa.table({"n": [1]})  # As a constant, it would make pyarrow import pandas at start-up.
     with database.session(target, writing=not database.is_embedded) as session:
         if database.writes_in_transaction:
             session.begin()

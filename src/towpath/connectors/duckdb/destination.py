@@ -23,7 +23,8 @@ lazy from towpath.connectors.duckdb.model_builder import DuckDbBuilder
 lazy from towpath.dataform.builder import Builder
 
 _ROW_GROUP = 122_880
-_BATCH_BYTES = 48 * 2**20
+_BATCH_BYTES = 48 * 2**20  # the most for a whole row group
+_WIDE_BATCH_BYTES = 16 * 2**20  # for rows that are too wide for that. Smaller batches of them save memory.
 _writers: dict[Path, threading.Lock] = defaultdict(threading.Lock)  # DuckDB's file lock keeps other processes out
 
 
@@ -184,8 +185,8 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
             while len(batch):
                 held.append(batch[: _ROW_GROUP - rows])
                 batch, rows, size = batch[len(held[-1]) :], rows + len(held[-1]), size + held[-1].nbytes
-                # Rows that are too wide ever to fill a row group go in smaller batches, which saves memory.
-                if rows == _ROW_GROUP or size > _BATCH_BYTES * max(rows / _ROW_GROUP, 1 / 3):
+                is_too_wide = size * _ROW_GROUP > rows * _BATCH_BYTES
+                if rows == _ROW_GROUP or (is_too_wide and size > _WIDE_BATCH_BYTES):
                     yield pa.concat_batches(held)
                     held, rows, size = [], 0, 0
     if held:

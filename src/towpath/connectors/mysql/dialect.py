@@ -64,9 +64,8 @@ class MySqlDialect(Dialect):
         return super().insert(table, columns, _UNMATCHED.sub(joined, select))
 
     def update_from(self, table: str, values: Mapping[str, str], stage: str, matches: str) -> str:
-        """By its WHERE, the session knows that it may hold a condition in the pipeline's zone."""
         changes = ", ".join(f"_t.{column} = {value}" for column, value in values.items())
-        return f"UPDATE {table} AS _t JOIN {stage} AS _s ON {matches} SET {changes} WHERE TRUE"
+        return f"UPDATE {table} AS _t JOIN {stage} AS _s SET {changes} WHERE {matches}"
 
     def delete_where(self, table: str, condition: Callable[[str], str]) -> str:
         return f"DELETE _t FROM {table} AS _t WHERE {condition('_t')}"

@@ -30,8 +30,10 @@ from towpath.core.session import SHARED
 from towpath.errors import DataError, StalePlanError, TransientError
 from towpath.values.names import fold
 from towpath.values.types import TYPES
+from towpath.writing.state_tables import of_table
 
-_SHARED = "_"  # in place of SHARED, with which a name would be longer than the 64 characters that are allowed
+# A shard's stage starts with this in place of SHARED, so that its name fits MySQL's 64 characters.
+_SHORT_PREFIX = "_"
 _YEAR = 31_536_000  # seconds
 _ROW_CONDITION = re.compile(r"SELECT COUNT\(\*\) FROM `[^`]+`\.`[^`]+` WHERE NOT \(")
 
@@ -88,7 +90,7 @@ class MySqlSession(Session):
 
     def state_table(self, name: str) -> str:
         """They are in the table's own database, since a login often has rights to no other."""
-        return self.qualified(self._schema, f"{STATE_SCHEMA}_{name.replace(SHARED, _SHARED)}")
+        return self.qualified(self._schema, f"{STATE_SCHEMA}_{name.replace(SHARED, _SHORT_PREFIX)}")
 
     def has_state(self) -> bool:
         return Catalog(self, self._schema, f"{STATE_SCHEMA}_loads").exists()
@@ -170,7 +172,7 @@ class MySqlSession(Session):
         return stage
 
     def list_stages(self) -> list[str]:
-        names = tables_starting(self, self._schema, prefix := f"{STATE_SCHEMA}_{_SHARED}")
+        names = tables_starting(self, self._schema, prefix := f"{STATE_SCHEMA}_{_SHORT_PREFIX}")
         return [SHARED + name.removeprefix(prefix) for name in names]
 
     def stand_in(self, added: pa.Schema, copy_rows: bool) -> str:
@@ -240,8 +242,8 @@ class MySqlSession(Session):
         try:
             self.query(f"RENAME TABLE {self.table} TO {self._published}")
         except DataError:  # The load state is committed by now, and must not pass for that of a table made later.
+            self.query(f"DELETE FROM {of_table(self, 'objects')}")
             ours = f"WHERE destination = {self.sql.literal(self.key)}"
-            self.query(f"DELETE FROM {self.state_table('objects')} {ours}")
             self.query(f"UPDATE {self.state_table('loads')} SET load_id = '', fingerprint = '' {ours}")
             self.query("COMMIT WORK")
             raise
